@@ -1,0 +1,28 @@
+"""How much memory a fit may plan on."""
+
+import importlib
+from pathlib import Path
+
+import psutil
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def free_on_host() -> int:
+    """Available memory, within a container's limit and the limit on this process's addresses."""
+    process = psutil.Process()
+    usage = process.memory_info()
+    free = [psutil.virtual_memory().available]
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()) != "max":
+        free.append(int(limit) - (usage.rss - usage.shared))
+    if psutil.LINUX and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(cap - usage.vms)
+    return max(0, min(free))
+
+
+def free_on_gpu() -> int:
+    """Free device memory, counting the blocks that CuPy's pool holds, within the pool's cap."""
+    cupy = importlib.import_module("cupy")
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free

@@ -1,0 +1,89 @@
+"""A progress bar that long loops feed without knowing whether anyone watches."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+DELAY_SECONDS = 1.5  # quicker jobs never show a bar
+
+
+class _Meter:
+    """Counts the outermost running loop, and opens a bar once the delay is over."""
+
+    def __init__(self, label: str, forced: bool) -> None:
+        self.label, self.forced = label, forced
+        self.due = time.monotonic() + (0 if forced else DELAY_SECONDS)
+        self.lock = threading.Lock()
+        self.bar: Any = None
+        self.busy = False
+        self.done = 0
+
+    def start(self, total: int | None, unit: str) -> None:
+        self.close()
+        self.total, self.unit, self.done = total, unit, 0
+
+    def advance(self) -> None:
+        with self.lock:
+            self.done += 1
+            if self.bar is not None:
+                self.bar.update()
+            elif time.monotonic() >= self.due:
+                self.bar = self._open()
+
+    def _open(self) -> Any:
+        from tqdm.auto import tqdm
+
+        class Bar(tqdm):
+            monitor_interval = 0  # tqdm's monitor thread would outlive the fit
+
+        watched = self.forced or sys.stderr.isatty() or "ipykernel" in sys.modules
+        return Bar(
+            desc=self.label,
+            total=self.total,
+            initial=self.done,
+            unit=self.unit,
+            leave=False,
+            disable=not watched,
+        )
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None
+
+
+_meter: ContextVar[_Meter | None] = ContextVar("fastreg_meter", default=None)
+
+
+@contextlib.contextmanager
+def showing(mode: str | bool, label: str) -> Iterator[None]:
+    """Show the loops run inside: always (True), never (False) or when slow and watched ("auto")."""
+    if mode not in ("auto", True, False):
+        raise ValueError(f"progress={mode!r} is unknown. Use 'auto', True or False.")
+    meter = _Meter(label, forced=mode != "auto") if mode else None
+    token = _meter.set(meter)
+    try:
+        yield
+    finally:
+        _meter.reset(token)
+        if meter:
+            meter.close()
+
+
+@contextlib.contextmanager
+def counting(total: int | None, unit: str) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each turn of a loop. Loops inside it are not counted."""
+    meter = _meter.get()
+    if meter is None or meter.busy:
+        yield lambda: None
+        return
+    meter.start(total, unit)
+    meter.busy = True
+    try:
+        yield meter.advance
+    finally:
+        meter.busy = False

@@ -1,0 +1,162 @@
+"""Run cache-sized jobs on our own threads while BLAS is held to one.
+
+BLAS parallelises the skinny products of regression poorly. The number of threads is BLAS's own
+setting, so OMP_NUM_THREADS, threadpoolctl and joblib all govern it. No thread outlives its call.
+"""
+
+import contextlib
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
+from threadpoolctl import ThreadpoolController
+
+from . import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_in_worker = contextvars.ContextVar("fastreg_in_worker", default=False)
+
+
+@functools.cache
+def blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first of overlapping fits sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.saved: list[tuple[Any, int]] = []
+
+    def __enter__(self) -> int:
+        with self.lock:
+            if not self.holders:
+                self.saved = [(lib, lib.num_threads) for lib in blas_libraries().lib_controllers]
+                for library, _ in self.saved:
+                    library.set_num_threads(1)
+            self.holders += 1
+            return min((count for _, count in self.saved), default=os.cpu_count() or 1)
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self._restore()
+
+    def _restore(self) -> None:
+        for library, count in self.saved:
+            library.set_num_threads(count)
+
+    def after_fork(self) -> None:
+        """A child inherits the limit and the lock, but not the threads that would release them."""
+        if self.holders:
+            self._restore()
+        self.lock, self.holders = threading.Lock(), 0
+
+
+single_threaded_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=single_threaded_blas.after_fork)
+
+
+@contextlib.contextmanager
+def as_worker() -> Iterator[None]:
+    """Mark this thread as one of many, so that the loops inside start no threads of their own."""
+    token = _in_worker.set(True)
+    try:
+        yield
+    finally:
+        _in_worker.reset(token)
+
+
+@functools.cache
+def _keep_freed_blocks() -> None:
+    """Free one large buffer: glibc then recycles smaller ones instead of faulting them in anew."""
+    np.empty(30 << 20, dtype=np.uint8)
+
+
+def _run(
+    work: Callable[[Iterable[Item]], Result],
+    items: Sequence[Item],
+    share: Callable[[int], list[Iterable[Item]]],
+    parallel: bool,
+) -> list[Result]:
+    """Give each thread's share of the items to `work`. An error or Ctrl-C stops them all."""
+    _keep_freed_blocks()
+    stopped = False
+
+    def watched(mine: Iterable[Item]) -> Iterator[Item]:
+        for position, item in enumerate(mine):
+            if stopped and position:
+                return
+            yield item
+            advance()
+
+    def worker(mine: Iterable[Item]) -> Result:
+        nonlocal stopped
+        try:
+            with as_worker():
+                return work(watched(mine))
+        except BaseException:
+            stopped = True
+            raise
+
+    with progress.counting(len(items), "block") as advance:
+        if not parallel or _in_worker.get():
+            return [work(watched(items))]
+        with single_threaded_blas as count, ThreadPoolExecutor(count, "fastreg") as pool:
+            first, *others = share(min(count, len(items)))
+            try:
+                jobs = [pool.submit(contextvars.copy_context().run, worker, s) for s in others]
+                return [worker(first), *(job.result() for job in jobs)]
+            finally:
+                stopped = True
+
+
+def fold(
+    function: Callable[[Item], Result],
+    merge: Callable[[Result, Result], Result],
+    items: Sequence[Item],
+    parallel: bool,
+) -> Result:
+    """Merge function(item) over the items, in an order fixed by the number of threads alone."""
+    if len(items) == 1:
+        return function(items[0])
+    n = len(items)
+    results = _run(
+        lambda mine: functools.reduce(merge, map(function, mine)),
+        items,
+        lambda count: [items[n * i // count : n * (i + 1) // count] for i in range(count)],
+        parallel,
+    )
+    return functools.reduce(merge, results)
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item], parallel: bool) -> list[Result]:
+    """Return function(item) for each item. Threads take the next item as they come free."""
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    positions = range(len(items))
+
+    def work(mine: Iterable[int]) -> None:
+        for position in mine:
+            results[position] = function(items[position])
+
+    _run(work, positions, lambda count: [iter(positions)] * count, parallel)
+    return results
+
+
+def spans(n: int, size: int) -> list[slice]:
+    """Cut range(n) into slices of `size`; the last may be shorter."""
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]

@@ -1,0 +1,134 @@
+"""Dask arrays as a source of rows: chunks are reduced on the workers, and only summaries return."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, quiet, threads
+from .inputs import (
+    array_rows,
+    check_lengths,
+    check_matrix_shape,
+    is_lazy,
+    query_rows,
+    require_target,
+)
+from .rows import ArrayRows, Block, Rows, Summary, add
+
+FAN_IN = 8  # summaries merged by one task: fewer tasks against memory on a worker
+
+
+def _with_known_chunks(x: Any) -> Any:
+    return x.copy().compute_chunk_sizes() if any(map(math.isnan, x.shape)) else x
+
+
+def _by_rows(x: Any, heights: tuple[int, ...]) -> Any:
+    return x.rechunk((heights, *x.shape[1:]))
+
+
+def _filled_heights(X: Any) -> tuple[int, ...]:
+    return tuple(height for height in X.chunks[0] if height)
+
+
+def _as_dask(data: Any) -> Any:
+    import dask.array
+
+    return _with_known_chunks(data) if is_lazy(data) else dask.array.asarray(np.asarray(data))
+
+
+def _on_chunk(function: Callable[[ArrayRows], Any], backend: str | None, *chunk: Any) -> Any:
+    X, y, w = (*chunk, None)[:3]
+    with threads.as_worker(), threads.single_threaded_blas, quiet():
+        return function(array_rows(X, y, w, backend))
+
+
+def _merge_all(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
+    import copy
+
+    # Merging reuses its first argument, which Dask may hand out again after losing a worker.
+    with quiet():
+        return functools.reduce(merge, summaries[1:], copy.deepcopy(summaries[0]))
+
+
+def _describe(part: ArrayRows) -> ArrayRows:
+    """A few of the part's rows, with its description."""
+    few = ArrayRows(*part.sample(max(8, min(256, (1 << 17) // part.n_features))))
+    few.like(part)
+    return few
+
+
+class DaskRows(Rows):
+    """Rows of a Dask array. y and the weights may be chunked in any way, or be in memory."""
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any, backend: str | None) -> None:
+        X = _with_known_chunks(X)
+        check_matrix_shape(X.shape)
+        require_target(y)
+        arrays = [X, _as_dask(y), *([] if sample_weight is None else [_as_dask(sample_weight)])]
+        check_lengths(X.shape[0], arrays[1].shape, arrays[2].shape if arrays[2:] else None)
+        arrays = [a if a.ndim else a * np.ones(X.shape[0]) for a in arrays]
+        chunks = [_by_rows(a, _filled_heights(X)).to_delayed().ravel() for a in arrays]
+        self._chunks = list(zip(*chunks, strict=True))
+        self._backend = None if backend == "auto" else backend
+        self._n_rows = X.shape[0]
+        self._few = self._task(_describe, self._chunks[0]).compute()
+        self.like(self._few)
+
+    def _task(self, function: Callable[[ArrayRows], Any], chunk: tuple[Any, ...]) -> Any:
+        import dask
+
+        # Inside a partial, Dask leaves the function's own arguments alone.
+        return dask.delayed(functools.partial(_on_chunk, function, self._backend))(*chunk)
+
+    @property
+    def n_rows(self) -> int:
+        return self._n_rows
+
+    def sample(self, size: int) -> Block:
+        return self._few.whole()
+
+    def reduce_parts(
+        self,
+        function: Callable[[ArrayRows], Summary],
+        merge: Callable[[Summary, Summary], Summary] = add,
+    ) -> Summary:
+        import dask
+
+        tasks = [self._task(function, chunk) for chunk in self._chunks]
+        merged = dask.delayed(functools.partial(_merge_all, merge))
+        while len(tasks) > 1:
+            tasks = [merged(*tasks[span]) for span in threads.spans(len(tasks), FAN_IN)]
+        return tasks[0].compute()
+
+
+def _map_chunk(function: Callable[[ArrayRows], Array], empty: np.ndarray, chunk: Any) -> Array:
+    if not chunk.shape[0]:
+        return empty
+    with threads.as_worker(), quiet():
+        return function(query_rows(chunk))
+
+
+def map_lazily(X: Any, function: Callable[[ArrayRows], Array], tail: tuple[int, ...]) -> Any:
+    """A Dask array of function(chunk), which gives an array of shape (rows, *tail)."""
+    dtype = np.float32 if X.dtype in (np.float32, np.float16) else np.float64
+    empty = np.empty((0, *tail), dtype)
+    X = X.rechunk({1: -1})
+    return X.map_blocks(
+        functools.partial(_map_chunk, function, empty),
+        chunks=(X.chunks[0], *((size,) for size in tail)),
+        drop_axis=[] if tail else [1],
+        new_axis=list(range(2, len(tail) + 1)) or None,
+        meta=empty,
+    )
+
+
+def as_rows(X: Any, y: Any, sample_weight: Any = None, backend: str | None = None) -> Rows:
+    """Check any kind of training data, and return it as rows for the linear solvers."""
+    if is_lazy(X):
+        return DaskRows(X, y, sample_weight, backend)
+    rows = array_rows(X, y, sample_weight, backend)
+    rows.settle()
+    return rows

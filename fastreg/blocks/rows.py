@@ -1,0 +1,237 @@
+"""The interface that every source of rows offers, and its form for arrays at hand."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..backend import Array, Place, place_of, products, sparse, threads
+from ..backend.places import is_sparse
+from .table import ColumnTable
+
+Summary = TypeVar("Summary")
+
+HOST_BLOCK_BYTES = 3 << 18  # stays in a core's L2 cache between the products made from it
+DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
+MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
+SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
+SHUFFLED_RUN_BYTES = 1 << 16  # longer runs read faster and mix worse
+THREADED_BYTES = 1 << 22  # smaller jobs end before a thread has started
+
+
+class Block(NamedTuple):
+    """Some rows: X (m, d) in its own type, Y (m, k), and float64 weights (m,) or None."""
+
+    X: Array
+    Y: Array
+    w: Array | None
+
+
+def add(total: Any, more: Any) -> Any:
+    """Merge two tuples of sums, reusing the first one's memory."""
+    merged = list(total)
+    for i, value in enumerate(more):
+        merged[i] += value
+    return tuple(merged)
+
+
+class Rows(abc.ABC):
+    """Training rows that can be read many times, one block at a time.
+
+    A source only says how it falls into parts that are arrays; blocks and threads are the
+    business of `ArrayRows`. Functions given to it may be sent to other processes.
+    """
+
+    n_features: int
+    n_targets: int
+    place: Place  # where blocks are computed on
+    home: Place  # where results belong
+    precision: Any  # the input's machine epsilon: one number, or one for each column
+    is_sparse: bool
+    y_is_vector: bool
+    names: Sequence[Any] | None
+
+    @property
+    @abc.abstractmethod
+    def n_rows(self) -> int: ...
+
+    @property
+    def n_entries(self) -> int:
+        """The number of values stored, or a bound on it."""
+        return self.n_rows * self.n_features
+
+    @abc.abstractmethod
+    def reduce_parts(
+        self,
+        function: Callable[["ArrayRows"], Summary],
+        merge: Callable[[Summary, Summary], Summary] = add,
+    ) -> Summary:
+        """Merge function(part) over the parts that hold rows."""
+
+    @abc.abstractmethod
+    def sample(self, size: int) -> Block:
+        """About `size` rows that are cheap to get at."""
+
+    def reduce(
+        self,
+        function: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary] = add,
+        min_rows: int = 8,
+        parallel: bool = True,
+    ) -> Summary:
+        """Merge function(block) over all blocks: one pass over the data.
+
+        A function whose result is large asks for `min_rows`, so that merging costs little beside
+        it, and turns `parallel` off where a copy for each thread would be too much.
+        """
+        return self.reduce_parts(
+            lambda part: part.reduce(function, merge, min_rows, parallel), merge
+        )
+
+    def like(self, other: "Rows") -> None:
+        """Take the description of the columns from another source."""
+        for name in Rows.__annotations__:
+            setattr(self, name, getattr(other, name))
+
+
+class ArrayRows(Rows):
+    """Rows of a dense, sparse or memory-mapped array. Blocks go to `place` as they are read."""
+
+    def __init__(
+        self,
+        X: Array,
+        Y: Array,
+        w: Array | None = None,
+        place: Place | None = None,
+        *,
+        precision: Any = 2.0**-52,
+        y_is_vector: bool = False,
+        names: Sequence[Any] | None = None,
+    ) -> None:
+        self.X, self.Y, self.w = X, Y, w
+        self.n_features, self.n_targets = X.shape[1], Y.shape[1]
+        self.home = place_of(X)
+        self.place = place or self.home
+        self.precision, self.y_is_vector, self.names = precision, y_is_vector, names
+        self.is_sparse = is_sparse(X)
+        self._streamed = self.place != self.home
+        self._spans: dict[int, list[slice]] = {}
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def n_entries(self) -> int:
+        return self.X.nnz if self.is_sparse else super().n_entries
+
+    def settle(self) -> None:
+        """Move the rows to `place` for good if they fit there, so that passes need no transfer."""
+        if not self._streamed or 16 * self.n_entries > self.place.free_bytes():
+            return
+        # Dense rows go block by block, since an upload pins a host buffer of its own size.
+        X = self.X if self.is_sparse or self.place.is_host else self.map(lambda block: block.X)
+        self.X, self.Y, self.w = self._placed(X, self.Y, self.w)
+        self._streamed = False
+
+    def _placed(self, X: Array, Y: Array, w: Array | None) -> Block:
+        put = self.place.put
+        return Block(put(X), put(Y), None if w is None else put(w))
+
+    def spans(self, min_rows: int = 8) -> list[slice]:
+        if min_rows not in self._spans:
+            self._spans[min_rows] = threads.spans(self.n_rows, self._block_rows(min_rows))
+        return self._spans[min_rows]
+
+    def _block_rows(self, min_rows: int) -> int:
+        width = self.n_entries / self.n_rows + self.n_targets + 1
+        if not self.place.is_host:
+            room = self.place.free_bytes() // 16 if width * self.n_rows > 1e5 else 1 << 20
+            return max(1, int(min(DEVICE_BLOCK_BYTES, room) / (8 * width)))
+        if self.is_sparse:
+            return max(min_rows, int(max(SPARSE_BLOCK_ENTRIES, 16 * self.n_features) / width))
+        rows = max(min_rows, int(HOST_BLOCK_BYTES / (8 * width)))
+        if rows > products.PANEL_ROWS:
+            rows += -rows % products.PANEL_ROWS
+        return max(1, min(rows, int(MAX_BLOCK_BYTES / (8 * width))))
+
+    def block(self, span: slice) -> Block:
+        X = sparse.row_slice(self.X, span) if self.is_sparse else self.X[span, :]
+        Y, w = self.Y[span, :], None if self.w is None else self.w[span]
+        return self._placed(X, Y, w) if self._streamed else Block(X, Y, w)
+
+    def take(self, rows: Array) -> Block:
+        """The rows with these (host) indices."""
+        X, Y = products.take_rows(self.X, rows), products.take_rows(self.Y, rows)
+        w = None if self.w is None else products.take_rows(self.w, rows)
+        return self._placed(X, Y, w) if self._streamed else Block(X, Y, w)
+
+    def sample(self, size: int) -> Block:
+        n = self.n_rows
+        if n <= size:
+            return self.block(slice(0, n))
+        return self.take(np.arange(size) * (n - 1) // max(size - 1, 1))
+
+    def shuffled(self, size: int, seed: Any) -> Iterator[Block]:
+        """Every row once, in random batches of about `size`.
+
+        Large data is shuffled in short runs of rows, which disks and caches deliver whole.
+        """
+        n, row_bytes = self.n_rows, 8 * self.n_entries / self.n_rows
+        large = n * row_bytes > MAX_BLOCK_BYTES
+        run = max(1, min(size // 16, int(SHUFFLED_RUN_BYTES / row_bytes))) if large else 1
+        starts = np.random.default_rng(seed).permutation(-(-n // run)) * run
+        for chosen in np.array_split(starts, -(-n // size)):
+            rows = (chosen[:, None] + np.arange(run)).ravel()
+            yield self.take(rows[rows < n])
+
+    def _threaded(self, min_rows: int) -> bool:
+        work = 8 * self.n_entries * (4 if self.is_sparse else 1 + min_rows // 256)
+        return self.place.is_host and work > THREADED_BYTES
+
+    def reduce_parts(
+        self,
+        function: Callable[["ArrayRows"], Summary],
+        merge: Callable[[Summary, Summary], Summary] = add,
+    ) -> Summary:
+        return function(self)
+
+    def reduce(
+        self,
+        function: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary] = add,
+        min_rows: int = 8,
+        parallel: bool = True,
+    ) -> Summary:
+        parallel = parallel and self._threaded(min_rows)
+        return threads.fold(
+            lambda span: function(self.block(span)), merge, self.spans(min_rows), parallel
+        )
+
+    def map(self, function: Callable[[Block], Array], dtype: Any = None) -> Array:
+        """Stack function(block) over all blocks: one result for each row, at `place`."""
+        xp = self.place.xp
+        first, *others = self.spans()
+        head = function(self.block(first))
+        dtype = dtype or head.dtype
+        if not others:
+            return xp.astype(head, dtype, copy=False)
+        out = xp.empty((self.n_rows, *head.shape[1:]), dtype=dtype, device=self.place.device)
+
+        def store(span: slice, values: Array) -> None:
+            out[span, ...] = xp.astype(values, dtype, copy=False)
+
+        store(first, head)
+        threads.each(lambda s: store(s, function(self.block(s))), others, self._threaded(0))
+        return out
+
+    def whole(self) -> Block:
+        """All rows as one block, for methods that cannot work piece by piece."""
+        return self.block(slice(0, self.n_rows))
+
+    def columns(self) -> Array:
+        """X transposed, in a form that can be cut into blocks."""
+        if self.is_sparse:
+            return sparse.as_csr(self.X.T)
+        return (np.asarray(self.X) if isinstance(self.X, ColumnTable) else self.X).T

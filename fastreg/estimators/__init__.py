@@ -1,0 +1,1 @@
+"""scikit-learn regressors over the solvers: parameters, checks and fitted attributes."""

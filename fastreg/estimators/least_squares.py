@@ -1,0 +1,139 @@
+"""Exact linear fits: `LinearRegression` and `Ridge`."""
+
+from typing import Any, Self
+
+from ..blocks import Rows
+from ..blocks.lazy import as_rows
+from ..solvers.linear import choice, direct
+from ..solvers.linear.digest import Digest
+from ..solvers.linear.result import LinearFit
+from ..solvers.settings import flag, number, one_of
+from .linear_base import LinearModel
+
+
+class ExactModel(LinearModel):
+    """A subclass supplies the penalty."""
+
+    solver: str
+    solver_: str
+    _digest_: Digest | None
+    _for_inference = False
+
+    def _penalty(self) -> float:
+        return 0.0
+
+    def _checked(self) -> tuple[float, bool]:
+        one_of("solver", self.solver, choice.SOLVERS)
+        return self._penalty(), flag("fit_intercept", self.fit_intercept)
+
+    def _fit_rows(self, rows: Rows) -> None:
+        fit = choice.solve(rows, *self._checked(), self.solver, self._for_inference)
+        self._warn_if_short(fit, "The data is badly conditioned: use solver='auto' or more alpha.")
+        self._keep_exact(rows, fit)
+
+    def _keep_exact(self, rows: Rows, fit: LinearFit) -> None:
+        digest = fit.digest and fit.digest.to(rows.home)
+        rank = {"rank_": fit.rank} if self._for_inference else {}
+        self._keep(rows, fit, _digest_=digest, **rank)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The model is that of one `fit` on all rows so far, however they were cut."""
+        (alpha, fit_intercept), seen = self._checked(), None
+        with self._working():
+            rows = as_rows(X, y, sample_weight, self.backend)
+            if self.__sklearn_is_fitted__():
+                self._next_batch(rows)
+                seen = self._digest("partial_fit")
+                if seen.first != fit_intercept:
+                    raise ValueError("fit_intercept changed between batches. Call fit to restart.")
+            self._keep_exact(rows, direct.add_batch(seen, rows, alpha, fit_intercept))
+        return self
+
+    def _digest(self, purpose: str) -> Digest:
+        self._require_fit()
+        if self._digest_ is None:
+            raise ValueError(
+                f"{purpose} needs a factor of the data, and this fit ({self.solver_!r}) kept none. "
+                "Fit with solver='normal' on more rows than features, or use partial_fit from the "
+                "first batch on."
+            )
+        return self._digest_
+
+
+class LinearRegression(ExactModel):
+    """Least squares: minimises `sum(w * (y - X @ coef - intercept)**2)`.
+
+    Collinear features get the slopes of least norm.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    solver : {"auto", "normal", "qr", "cg"}
+        The normal equation, refined as far as the data needs; one pass of Householder QR; or
+        conjugate gradients. "auto" decides from shape, sparsity and free memory. Direct solves
+        take the dual form when there are more features than rows.
+    backend : {None, "numpy", "cupy", "auto"}
+        Where to compute. None is where X lives.
+    progress : {"auto", True, False}
+        "auto" shows a bar for slow fits, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    coef_ : (features,) or (targets, features), float64
+    intercept_ : scalar or (targets,)
+    rank_ : int or None
+        The rank of the centred features; None after conjugate gradients.
+    solver_ : {"normal", "dual", "qr", "cg"}
+    n_iter_ : int
+    converged_ : bool
+    """
+
+    _for_inference = True
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        backend: str | None = None,
+        progress: str | bool = "auto",
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.backend = backend
+        self.progress = progress
+
+
+class Ridge(ExactModel):
+    """Ridge: minimises `sum(w * (y - X @ coef - intercept)**2) + alpha * |coef|**2`.
+
+    Parameters
+    ----------
+    alpha : float
+        The penalty, in the data's own units. The intercept is not penalised.
+    fit_intercept, solver, backend, progress
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    coef_, intercept_, solver_, n_iter_, converged_
+        As in `LinearRegression`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        backend: str | None = None,
+        progress: str | bool = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.backend = backend
+        self.progress = progress
+
+    def _penalty(self) -> float:
+        return number("alpha", self.alpha)

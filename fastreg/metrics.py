@@ -1,0 +1,102 @@
+"""Measures of fit, computed in float64 where the arrays live.
+
+A column of shape (n, 1) counts as a vector, so the two are never broadcast against each other.
+Several targets give the mean of their scores.
+"""
+
+import math
+from typing import Any
+
+from .backend import Array, place_of, products, quiet
+from .blocks import ArrayRows, Block
+from .blocks.inputs import as_numbers, as_weights, beside, require_weight
+from .solvers.arrays import TINY, dots, power_of_two
+
+__all__ = ["mean_squared_error", "pearson_r", "r2_score"]
+
+
+def mean_squared_error(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """The weighted mean of (y_true - y_pred)²."""
+    errors, *_, units = _mean_products(y_true, y_pred, sample_weight)
+    with quiet():
+        return float(place_of(errors).xp.mean(errors * units * units))
+
+
+def r2_score(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """1 - RSS / TSS. For a constant y_true it is 1 if the predictions are exact, and else 0."""
+    errors, variance, *_ = _mean_products(y_true, y_pred, sample_weight)
+    xp = place_of(errors).xp
+    constant = xp.astype(errors == 0, xp.float64)
+    with quiet():
+        return float(xp.mean(xp.where(variance > 0, 1 - errors / variance, constant)))
+
+
+def pearson_r(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """The correlation coefficient. It is NaN if either argument is constant."""
+    _, a, b, ab, _ = _mean_products(y_true, y_pred, sample_weight, correlate=True)
+    xp = place_of(a).xp
+    with quiet():
+        r = xp.where((a > 0) & (b > 0), ab / xp.sqrt(a) / xp.sqrt(b), math.nan)
+    return float(xp.mean(xp.clip(r, -1.0, 1.0)))
+
+
+def _paired(y_true: Any, y_pred: Any, sample_weight: Any) -> ArrayRows:
+    a, b = as_numbers(y_true, "y_true")[0], as_numbers(y_pred, "y_pred")[0]
+    home = place_of(b) if place_of(a).is_host else place_of(a)
+    a, b = beside(home, a, "y_true"), beside(home, b, "y_pred", "y_true")
+    shapes = tuple(a.shape), tuple(b.shape)
+    a, b = (v[:, None] if v.ndim == 1 else v for v in (a, b))
+    if a.shape != b.shape or a.ndim != 2 or 0 in a.shape:
+        raise ValueError(
+            f"y_true and y_pred have shapes {shapes[0]} and {shapes[1]}. They need the same rows, "
+            "at least one, and the same targets."
+        )
+    return ArrayRows(a, b, as_weights(home, sample_weight, a.shape[0]))
+
+
+def _mean_products(
+    y_true: Any, y_pred: Any, sample_weight: Any, correlate: bool = False
+) -> tuple[Array, ...]:
+    """For each target: the mean squared error, the variances and the covariance, and their unit."""
+    rows = _paired(y_true, y_pred, sample_weight)
+    xp = rows.place.xp
+    if rows.w is not None:
+        require_weight(float(xp.max(rows.w)))
+        rows.w = rows.w / xp.max(rows.w)
+    with quiet():
+        means = _moments(rows, correlate)
+        size = means[0] + means[1] + means[2]
+        if xp.all((size < 1e200) & (size > 1e-200)):
+            return *means, xp.ones_like(size)
+        largest = xp.stack([products.largest_in_columns(v) for v in (rows.X, rows.Y)])
+        for label, values in (("y_true", largest[0, :]), ("y_pred", largest[1, :])):
+            if not xp.all(xp.isfinite(values)):
+                raise ValueError(f"{label} contains NaN or infinity. Drop those rows.")
+        units = power_of_two(xp.max(largest, axis=0))
+        scaled = (products.as_float64(v) / units for v in (rows.X, rows.Y))
+        return *_moments(ArrayRows(*scaled, rows.w), correlate), units
+
+
+def _moments(rows: ArrayRows, correlate: bool) -> tuple[Array, ...]:
+    place = rows.place
+    xp = place.xp
+    # Values are taken about those of the heaviest row, so a constant cancels exactly.
+    top = 0 if rows.w is None else int(xp.argmax(rows.w))
+    a0, b0 = (products.as_float64(v[top : top + 1, :]) for v in (rows.X, rows.Y))
+
+    def sums(block: Block) -> tuple[Array, ...]:
+        a, b = products.as_float64(block.X), products.as_float64(block.Y)
+        w = place.ones(a.shape[0]) if block.w is None else block.w
+
+        def product(u: Array, v: Array) -> Array:
+            return dots(u, v if block.w is None else v * w[:, None])
+
+        error, a = a - b, a - a0
+        first = (xp.sum(w), product(error, error), w @ a, product(a, a))
+        b = b - b0 if correlate else None
+        return (*first, w @ b, product(b, b), product(a, b)) if correlate else first
+
+    weight, *totals = rows.reduce(sums)
+    errors, a, aa, *rest = (total / (weight + TINY) for total in totals)
+    b, bb, ab = rest or (a, aa, aa)
+    return errors, aa - a * a, bb - b * b, ab - a * b

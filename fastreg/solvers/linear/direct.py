@@ -1,0 +1,83 @@
+"""The direct solvers behind one door, with the memory check that comes first."""
+
+from dataclasses import replace
+
+from ...backend import Place
+from ...blocks import ArrayRows, Rows
+from ...blocks.inputs import NoWeightError
+from ..arrays import EPS
+from . import digest, dual, normal
+from .design import Design
+from .result import LinearFit
+
+MAX_GRAM_SIZE = 100_000  # the textbook's threshold: 80 GB for one copy
+GRAM_COPIES = 6  # the matrix, its factor, that factor's inverse, and temporaries
+KEPT_WIDE_ENTRIES = 1 << 18  # a wide table this small is its own digest
+
+
+def is_wide(rows: Rows) -> bool:
+    """Whether the dual form applies. It reads X by columns, so X must be one array."""
+    return isinstance(rows, ArrayRows) and rows.n_features > rows.n_rows
+
+
+def gram_size(rows: Rows) -> int:
+    return rows.n_rows if is_wide(rows) else rows.n_features
+
+
+def fits_in_memory(size: int, place: Place) -> bool:
+    needed = 8 * GRAM_COPIES * size**2
+    return needed < 1 << 26 or (size <= MAX_GRAM_SIZE and needed < place.free_bytes())
+
+
+def require_memory(size: int, place: Place) -> None:
+    if not fits_in_memory(size, place):
+        raise MemoryError(
+            f"A direct solve needs a {size:,} × {size:,} matrix of {8e-9 * size**2:,.1f} GB, and "
+            f"{8e-9 * GRAM_COPIES * size**2:,.1f} GB in all; {1e-9 * place.free_bytes():,.1f} GB "
+            "is free. Use fit with solver='cg' or 'auto', or GDRegressor."
+        )
+
+
+def solve(design: Design, solver: str = "auto", for_inference: bool = False) -> LinearFit:
+    """Solve by the dual form if the data is wide, and else by `solver`: auto, normal or qr."""
+    rows = design.rows
+    if is_wide(rows):
+        return solve_dual(design)
+    if solver == "qr":
+        require_memory(rows.n_features, rows.place)
+        return digest.solve(digest.by_qr(design), design.alpha)
+    return solve_normal(design, for_inference, allow_single=solver == "auto")
+
+
+def solve_normal(
+    design: Design, for_inference: bool = False, allow_single: bool = False
+) -> LinearFit:
+    require_memory(design.rows.n_features, design.place)
+    factor, eps = normal.factor_of(design, for_inference, allow_single)
+    slopes, intercept = design.in_data_units(*normal.solve(design, factor, eps, for_inference))
+    # A factor that is coarser than the data cannot be continued exactly.
+    kept = digest.from_factor(design, factor) if eps == EPS or normal.is_float32(design) else None
+    return LinearFit(slopes, intercept, "normal", factor.basis.shape[1] - design.first, digest=kept)
+
+
+def solve_dual(design: Design) -> LinearFit:
+    rows = design.rows
+    assert isinstance(rows, ArrayRows)
+    require_memory(rows.n_rows, rows.place)
+    fit = dual.solve(design, rows)
+    small = rows.n_rows * rows.n_features <= KEPT_WIDE_ENTRIES and rows.n_features >= rows.n_rows
+    return replace(fit, digest=digest.by_qr(design)) if small else fit
+
+
+def add_batch(
+    seen: digest.Digest | None, rows: Rows, alpha: float, fit_intercept: bool
+) -> LinearFit:
+    """The exact fit of the rows in `seen` together with these."""
+    require_memory(rows.n_features, rows.place)
+    try:
+        batch = digest.of_batch(Design(rows, 0.0, fit_intercept))
+    except NoWeightError:
+        if seen is None:
+            raise
+        return digest.solve(seen.to(rows.place), alpha)
+    return digest.solve(batch if seen is None else digest.merge(seen, batch), alpha)

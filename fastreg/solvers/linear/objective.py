@@ -1,0 +1,124 @@
+"""The textbook's cost J(θ), in features that are centred and scaled without touching the data."""
+
+from typing import NamedTuple
+
+from ...backend import Array, namespace
+from ..arrays import dots, plus_diagonal, ratio
+from .design import Design
+from .factor import factorize, minimum_norm
+from .normal import MAX_INFLATION
+
+POWER_STEPS = 8  # a rough largest curvature will do: descent corrects it as it goes
+SCALED_WIDE_PENALTIES = 10  # wide data is scaled if the typical column is within this of alpha
+
+
+class Scaling(NamedTuple):
+    """Scaled features are (terms - mean) * factor. A constant column has a factor of zero."""
+
+    mean: Array  # (d,)
+    factor: Array  # (d, 1)
+
+    def coefficients(self, theta: Array) -> Array:
+        """The combination of all terms, the ones first, that equals scaled features @ theta."""
+        slopes = theta * self.factor
+        return namespace(theta).concat([-(self.mean @ slopes)[None, :], slopes])
+
+    def centred(self, cross: Array) -> Array:
+        """Scaled features' products, from the products of all terms."""
+        return (cross[1:, :] - self.mean[:, None] * cross[0, :]) * self.factor
+
+
+class Objective:
+    """J(θ) = J(0) - b'θ + θ'Hθ / 2, where H is applied by a pass over the rows, or is at hand.
+
+    The intercept is no part of θ: with centred features its best value is known.
+    """
+
+    def __init__(self, design: Design) -> None:
+        design.measure_margins()
+        self.design, self.xp = design, design.xp
+        xp, first, weight = self.xp, design.first, design.weight
+        mean = design.totals * (first / weight)
+        squares = design.diagonal[first:]
+        self.spread = xp.maximum(squares - design.totals * mean, 0.0)
+        varies = self.spread > xp.maximum(design.noise[first:] ** 2, 1e-13 * squares)
+        scale = xp.sqrt(self._scaled_squares(varies) / weight)
+        self.scaling = Scaling(mean, xp.where(varies, ratio(1.0, scale), 0.0)[:, None])
+
+        self.b = self._from_terms(design.cross)
+        self.at_zero = (design.squares - first * design.y_totals**2 / weight) / (2 * weight)
+        self.H: Array = None
+        self.null: Array = None
+        self.smallest: float | None = None  # H's smallest eigenvalue that matters, once H is known
+        self.largest = 0.0  # a lower bound on its largest
+
+    def _scaled_squares(self, varies: Array) -> Array:
+        design, xp = self.design, self.xp
+        squares = self.spread + design.penalty
+        if design.n_rows > design.rows.n_features or not xp.any(varies):
+            return squares
+        # With one scale for all columns, descent never leaves the row space: these are the dual
+        # iterates, and they end at the least norm. Scaling is only for a penalty that rules.
+        lengths = xp.sort(self.spread[varies])
+        penalty = design.term_penalties[-1] if design.alpha else 0.0
+        if lengths[lengths.shape[0] // 2] <= SCALED_WIDE_PENALTIES * penalty:
+            return squares
+        return xp.mean(squares[varies]) * xp.ones_like(squares)
+
+    def _from_terms(self, cross: Array) -> Array:
+        design = self.design
+        scaled = self.scaling.centred(cross) if design.first else cross * self.scaling.factor
+        return scaled / design.weight
+
+    def _to_terms(self, theta: Array) -> Array:
+        return self.scaling.coefficients(theta)[1 - self.design.first :, :]
+
+    def curvature(self, V: Array) -> Array:
+        """H @ V."""
+        if self.H is not None:
+            return self.H @ V
+        return self._from_terms(self.design.probe(self._to_terms(V)).cross)
+
+    def gradient(self, theta: Array) -> Array:
+        return self.curvature(theta) - self.b
+
+    def value(self, theta: Array, gradient: Array) -> Array:
+        """J for each target, in the design's units."""
+        return self.xp.maximum(self.at_zero + 0.5 * dots(theta, gradient - self.b), 0.0)
+
+    def estimate_largest(self) -> None:
+        """Power iteration for the largest curvature, which limits the step."""
+        V = self.design.place.normal((self.b.shape[0], 1))
+        for _ in range(POWER_STEPS if self.H is None else 0):
+            V = self.curvature(ratio(V, self.xp.sqrt(dots(V, V))))
+            self.largest = max(self.largest, float(dots(V, V)[0]) ** 0.5)
+
+    def keep_hessian(self) -> None:
+        """Form H, so that the same steps need no more passes, and learn its extreme eigenvalues."""
+        design, xp, first = self.design, self.xp, self.design.first
+        design.measure_gram()
+        H = self._from_terms(self._from_terms(design.gram).T) * design.weight
+        factor = self.scaling.factor
+        self.null = factorize(design, MAX_INFLATION).null
+        ignored = plus_diagonal(xp.zeros_like(H), xp.astype(factor[:, 0] == 0, xp.float64))
+        if self.null.shape[1]:  # no descent along rounding noise
+            Q = xp.linalg.qr(self.null[first:, :] / xp.where(factor > 0, factor, 1.0))[0]
+            H = H - Q @ (Q.T @ H)
+            H, self.b = H - (H @ Q) @ Q.T, self.b - Q @ (Q.T @ self.b)
+            ignored = ignored + Q @ Q.T
+        eigenvalues = xp.linalg.eigvalsh(H + 0.5 * ignored)
+        self.H, self.smallest, self.largest = H, float(eigenvalues[0]), float(eigenvalues[-1])
+
+    def model(self, theta: Array) -> tuple[Array, Array]:
+        """Slopes and intercept in the data's units."""
+        design, first = self.design, self.design.first
+        coef = self._to_terms(theta)
+        if first:
+            coef[0, :] += design.y_totals / design.weight
+        if self.null is not None:
+            coef = minimum_norm(coef, self.null, first, design.term_units()[0])
+        return design.in_data_units(coef[first:, :], design.intercept_of(coef))
+
+    def theta_of(self, slopes: Array) -> Array:
+        x, y, _ = self.design.term_units()
+        return ratio(slopes * (x[self.design.first :, None] / y), self.scaling.factor)

@@ -1,0 +1,42 @@
+"""The `xp` fixture, which runs a test on every backend, and the reference data."""
+
+import os
+from pathlib import Path
+
+import array_api_strict
+import numpy as np
+import pytest
+
+import fastreg
+from fastreg.backend import HOST, Place, places
+
+
+@pytest.fixture(params=["numpy", "strict", "cupy"])
+def xp(request):
+    """A function that puts host data on a backend. array-api-strict stands in for a GPU."""
+    if request.param == "cupy" and "cupy" not in fastreg.available_backends():
+        pytest.skip("no GPU")
+    place = {
+        "numpy": lambda: HOST,
+        "strict": lambda: Place(array_api_strict, array_api_strict.Device("device1")),
+        "cupy": places.gpu_place,
+    }[request.param]()
+
+    def put(data):
+        return None if data is None else place.put(np.asarray(data))
+
+    put.place, put.name = place, request.param
+    return put
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("FASTREG_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("FASTREG_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
