@@ -73,8 +73,8 @@ def _mean_products(
             if not xp.all(xp.isfinite(values)):
                 raise ValueError(f"{label} contains NaN or infinity. Drop those rows.")
         units = power_of_two(xp.max(largest, axis=0))
-        scaled = (products.as_float64(v) / units for v in (rows.X, rows.Y))
-        return *_moments(ArrayRows(*scaled, rows.w), correlate), units
+        a, b = (products.as_float64(v) / units for v in (rows.X, rows.Y))
+        return *_moments(ArrayRows(a, b, rows.w), correlate), units
 
 
 def _moments(rows: ArrayRows, correlate: bool) -> tuple[Array, ...]:

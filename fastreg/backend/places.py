@@ -45,7 +45,7 @@ class Place:
         if self.is_host:
             return x
         if not scipy.sparse.issparse(x):
-            return self.xp.asarray(np.require(x, requirements="CW"), device=self.device)
+            return self.xp.asarray(np.require(x, requirements=["C", "W"]), device=self.device)
         if not compat.is_cupy_namespace(self.xp):
             raise TypeError(f"{self} has no sparse arrays. Use backend='numpy' or 'cupy'.")
         return importlib.import_module("cupyx.scipy.sparse").csr_matrix(x)

@@ -1,17 +1,14 @@
-"""Primitives on one block of rows, dense or sparse: shifts, scalings and the Gram product."""
+"""Primitives on one block of rows, dense or sparse: shifts, scalings and products."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
-from . import sparse
+from . import panels, sparse
 from .places import Array, is_sparse, namespace, place_of
-from .threads import blas_libraries
 
-NARROW = 12  # NumPy's loops along rows this short cost more than transposing the block
-PANEL_MAX_COLUMNS = 128  # wider Gram products are faster by syrk
-PANEL_ROWS, PANEL_COLUMNS = 256, 24  # small enough for OpenBLAS to multiply without packing
+NARROW = 4  # NumPy's loops along rows this short cost more than transposing the block
+FEW_TARGETS = 16  # up to here Y'Y costs less than a separate product
 
 
 def as_float64(X: Array) -> Array:
@@ -41,13 +38,35 @@ def take_rows(X: Array, rows: Array) -> Array:
     return place.xp.take(X, place.put(rows), axis=0)
 
 
-def subtract_row(X: Array, row: Array) -> Array:
-    """X - row, in float64."""
+def subtract_row(X: Array, row: Array, dtype: Any = None) -> Array:
+    """X - row as a new array of float64, or rounded to `dtype` after the subtraction."""
     if is_sparse(X):
         return sparse.subtract_row(X, row)
-    if type(X) is np.ndarray and X.shape[1] <= NARROW:
-        return np.subtract(X.T, row[:, None], order="C").T
-    return as_float64(X) - row
+    if type(X) is np.ndarray:
+        order: Any = "F" if _by_column(X) else "C"
+        return _subtract_into(np.empty(X.shape, dtype or np.float64, order), X, row)
+    xp = namespace(X)
+    return xp.astype(as_float64(X) - row, dtype or xp.float64, copy=False)
+
+
+def _by_column(X: np.ndarray) -> bool:
+    return X.shape[1] <= NARROW or abs(X.strides[0]) < abs(X.strides[1])
+
+
+def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarray:
+    (m, d), run = X.shape, 64
+    if X.dtype == out.dtype == np.float32 and np.array_equal(row.astype(X.dtype), row):
+        row = row.astype(X.dtype)
+    if out.strides[0] < out.strides[1]:
+        np.subtract(X.T, row[:, None], out=out.T)
+    elif m >= 8 * run and d < 128 and X.flags.c_contiguous and out.flags.c_contiguous:
+        whole = m - m % run  # short rows are taken many at a time
+        tiled = np.repeat(row[None, :], run, axis=0).ravel()
+        np.subtract(X[:whole].reshape(-1, run * d), tiled, out=out[:whole].reshape(-1, run * d))
+        np.subtract(X[whole:], row, out=out[whole:])
+    else:
+        np.subtract(X, row, out=out)
+    return out
 
 
 def scale_columns(X: Array, factors: Array) -> Array:
@@ -62,6 +81,8 @@ def squared(X: Array) -> Array:
 
 def transposed_times(X: Array, P: Array) -> Array:
     """X' P for a dense P."""
+    if type(X) is np.ndarray and panels.suit(X) and P.shape[1] <= panels.COLUMNS:
+        return panels.product(P, X).T
     return X.T @ P if is_sparse(X) else (P.T @ X).T
 
 
@@ -88,16 +109,10 @@ def augment(X: Array, Y: Array, shift: Array, y_shift: Array, w: Array | None, d
     """√w · [1, X - shift, Y - y_shift] for a dense X, rounded to `dtype` after the subtraction."""
     (m, d), k = X.shape, Y.shape[1]
     if type(X) is np.ndarray:
-        by_column = d <= NARROW or abs(X.strides[0]) < abs(X.strides[1])
-        A = np.empty((m, 1 + d + k), dtype, order="F" if by_column else "C")
+        A = np.empty((m, 1 + d + k), dtype, "F" if _by_column(X) else "C")
         A[:, 0] = 1
-        if X.dtype == dtype == np.float32 and np.array_equal(shift.astype(dtype), shift):
-            shift = shift.astype(dtype)
-        if by_column:
-            np.subtract(X.T, shift[:, None], out=A.T[1 : 1 + d])
-        else:
-            np.subtract(X, shift, out=A[:, 1 : 1 + d])
-        np.subtract(Y, y_shift, out=A[:, 1 + d :])
+        _subtract_into(A[:, 1 : 1 + d], X, shift)
+        _subtract_into(A[:, 1 + d :], Y, y_shift)
         if w is not None:
             A *= np.sqrt(w).astype(dtype, copy=False)[:, None]
         return A
@@ -111,40 +126,30 @@ def gram(A: Array) -> Array:
     """A'A as a dense float64 array, multiplied in A's own precision."""
     if is_sparse(A):
         return (A.T @ A).toarray()
-    if type(A) is np.ndarray and _panels_pay(A):
-        return _gram_by_panels(A)
+    if type(A) is np.ndarray and panels.suit(A) and panels.beat_syrk(A):
+        return panels.gram(A)
     xp = namespace(A)
     return xp.astype(A.T @ A, xp.float64, copy=False)
 
 
-@functools.cache
-def _has_small_kernels() -> bool:
-    kinds = {library.get("architecture") for library in blas_libraries().info()}
-    return bool(kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"})
+def augmented_gram(
+    X: Array, Y: Array, shift: Array, y_shift: Array, w: Array | None, dtype: Any
+) -> tuple[Array, Array, Array]:
+    """A'A, A'B and the diagonal of B'B, in float64, where [A, B] is what `augment` returns."""
+    xp, (m, d), k = namespace(X), X.shape, Y.shape[1]
+    copy_is_cheap = type(X) is np.ndarray and (_by_column(X) or m * d < 1 << 13)
+    if copy_is_cheap and k <= FEW_TARGETS:
+        G = gram(augment(X, Y, shift, y_shift, w, dtype))
+        return G[: 1 + d, : 1 + d], G[: 1 + d, 1 + d :], G.diagonal()[1 + d :].copy()
 
-
-def _panels_pay(A: np.ndarray) -> bool:
-    m, d = A.shape
-    return m >= 4 * PANEL_ROWS and d <= PANEL_MAX_COLUMNS and _has_small_kernels()
-
-
-def _gram_by_panels(A: np.ndarray) -> np.ndarray:
-    """The upper triangle as stacks of small products, up to four times faster than one syrk."""
-    m, d = A.shape
-    whole = m - m % PANEL_ROWS
-    stack = A[:whole].reshape(-1, PANEL_ROWS, d)
-    G = np.zeros((d, d))
-    width = min(PANEL_COLUMNS, -(-d // 2))
-    for start in range(0, d, width):
-        stop = min(start + width, d)
-        # NumPy hands a panel times itself to syrk, so the last one takes a column too many.
-        left = start - 1 if stop == d else start
-        products = stack[:, :, start:stop].mT @ stack[:, :, left:]
-        np.add.reduce(products, axis=0, dtype=np.float64, out=G[start:stop, left:])
-    G = np.where(_upper_mask(d), G, G.T)
-    return G if whole == m else G + A[whole:].T @ A[whole:]
-
-
-@functools.cache
-def _upper_mask(d: int) -> np.ndarray:
-    return np.tri(d, dtype=bool).T
+    Z = augment(X[:, :0], Y, shift[:0], y_shift, w, dtype)
+    readable = X.dtype == dtype and (type(X) is not np.ndarray or _blas_can_read(X))
+    if w is not None or not readable or xp.any(shift != 0):
+        X = subtract_row(X, shift, dtype)
+        if w is not None:
+            X *= Z[:, :1]
+    XX = gram(X)
+    AZ = xp.astype(xp.concat([transposed_times(Z, Z[:, :1]).T, transposed_times(X, Z)]), xp.float64)
+    G = place_of(X).zeros((1 + d, 1 + d))
+    G[1:, 1:], G[0, :], G[:, 0] = XX, AZ[:, 0], AZ[:, 0]
+    return G, AZ[:, 1:], xp.astype(column_squares(Z[:, 1:]), xp.float64)

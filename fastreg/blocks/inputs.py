@@ -51,7 +51,7 @@ def _precision(xp: Any, dtype: Any) -> float:
 
 def _host_array(data: Any, label: str) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+        return np.where(np.ma.getmaskarray(data), np.nan, np.ma.getdata(data))
     try:
         return np.asarray(data)
     except ValueError as error:
@@ -200,7 +200,7 @@ def _larger(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
 
 
 def largest_values(rows: Rows) -> tuple[Array, ...]:
-    """The largest magnitudes in X's columns, Y's columns and w. A NaN or an infinity is an error."""
+    """The largest magnitudes in X's columns, Y's columns and w. NaN or infinity is an error."""
     largest = rows.reduce(_largest_in_block, _larger)
     for label, values in zip("Xy", largest, strict=False):
         values = HOST.put(values)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backend import Array, Place, place_of, products, sparse, threads
+from ..backend import Array, Place, panels, place_of, products, sparse, threads
 from ..backend.places import is_sparse
 from .table import ColumnTable
 
 Summary = TypeVar("Summary")
 
-HOST_BLOCK_BYTES = 3 << 18  # stays in a core's L2 cache between the products made from it
+HOST_BLOCK_BYTES = 1 << 20, 1 << 22  # by the data's size: within cache, yet few turns at the GIL
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
 MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
 SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
@@ -151,9 +151,12 @@ class ArrayRows(Rows):
             return max(1, int(min(DEVICE_BLOCK_BYTES, room) / (8 * width)))
         if self.is_sparse:
             return max(min_rows, int(max(SPARSE_BLOCK_ENTRIES, 16 * self.n_features) / width))
-        rows = max(min_rows, int(HOST_BLOCK_BYTES / (8 * width)))
-        if rows > products.PANEL_ROWS:
-            rows += -rows % products.PANEL_ROWS
+        low, high = HOST_BLOCK_BYTES
+        nbytes = 8 * width * self.n_rows
+        rows = max(min_rows, int(min(max(low, nbytes / 64), high) / (8 * width)))
+        rows = self.n_rows if nbytes < 2 * low else rows
+        if rows > panels.ROWS:
+            rows += -rows % panels.ROWS
         return max(1, min(rows, int(MAX_BLOCK_BYTES / (8 * width))))
 
     def block(self, span: slice) -> Block:

@@ -10,14 +10,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...backend import Array, place_of, products
-from ...blocks import Block, Rows
+from ...blocks import ArrayRows, Block, Rows
 from ...blocks.inputs import largest_values, require_weight
 from ..arrays import EPS, TINY, plus_diagonal, power_of_two
 from .terms import Sums, Terms, Units
 
 SAMPLE_ROWS = 256  # enough for a rough mean
 SAFE_SQUARES = 1e120  # sums of squares beyond this or its inverse are retaken in other units
-MILD_OFFSET = 64  # a mean of fewer deviations costs under two digits when it is left in the data
+SMALL_OFFSET = 4  # a mean of fewer deviations costs a Gram matrix about one digit
+UNSHIFTED_FEATURES = 64  # beside a wider Gram product, the subtraction is free
+MILD_OFFSET = 64  # a mean of fewer deviations costs a product with a vector under two digits
 SMALL_ENTRIES = 1 << 18  # up to here, subtracting the shift is too cheap to think about
 THREAD_COPY_FEATURES = 2048  # wider Gram matrices are too large to keep one for each thread
 ARITHMETIC_NOISE = 32 * EPS  # what float64 sums of shifted columns may lose
@@ -71,6 +73,18 @@ class Design:
         X, _, share = self._sample
         return self.xp.sqrt(products.column_squares(X - self.terms.shift, share))
 
+    def _drop_small_shift(self) -> None:
+        """Spare a large, narrow array the subtraction, if its means are within a few deviations."""
+        rows, xp = self.rows, self.xp
+        if self.is_measured or self._sample is None or not isinstance(rows, ArrayRows):
+            return
+        worthwhile = rows.n_entries > SMALL_ENTRIES / 4 and rows.n_features <= UNSHIFTED_FEATURES
+        if worthwhile and xp.all(
+            xp.abs(self.terms.shift) <= SMALL_OFFSET * self._sample_deviation()
+        ):
+            self.terms = replace(self.terms, shift=xp.zeros_like(self.terms.shift), subtract=False)
+            self._sample = None
+
     def shorten_shift(self) -> None:
         """Round the shift to a few bits, so that float32 products of small integers are exact."""
         if self._sample is not None:
@@ -93,8 +107,7 @@ class Design:
     def gram_pass(self, dtype: Any = None) -> Sums:
         d = self.rows.n_features
         function = functools.partial(self.terms.gram_sums, dtype=dtype)
-        wide = d > products.PANEL_MAX_COLUMNS
-        height = min(4 * d, 4096) if wide else 4 * products.PANEL_ROWS
+        height = min(max(4 * d, 1024), 4096)
         return Sums(
             *self.rows.reduce(function, min_rows=height, parallel=d <= THREAD_COPY_FEATURES)
         )
@@ -102,6 +115,7 @@ class Design:
     def measure_gram(self) -> None:
         """One pass for the Gram matrix, unless it is at hand. It also validates the data."""
         if self.gram is None:
+            self._drop_small_shift()
             self.adopt(self._in_range(self.gram_pass, self.xp.linalg.diagonal))
 
     def measure_margins(self) -> None:
@@ -204,7 +218,7 @@ def _exact_mean(X: Array, share: Array, top: int) -> Array:
 def rounding_noise(
     lengths: Array, shift: Array, weight: float, precision: Any, merges: int = 1
 ) -> Array:
-    """How much of each term's length may be rounding: its uncentred length times the input's eps."""
+    """How much of each term may be rounding: its uncentred length times the input's epsilon."""
     place, d = place_of(lengths), shift.shape[0]
     precision = precision if isinstance(precision, float) else place.floats(precision)
     noise = (ARITHMETIC_NOISE * math.sqrt(merges)) * lengths

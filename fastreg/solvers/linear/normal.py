@@ -98,8 +98,10 @@ def _cancellation(design: Design, intercept: Array, size: Array, y_norm: Array) 
     xp, norms = design.xp, design.norms[1:]
     reach = xp.where(norms > design.noise[1:], design.terms.shift / norms, 0.0)
     spread = size * math.sqrt(1 / design.weight + float(reach @ reach))
-    # An intercept near zero has no relative error to speak of: it is judged beside y instead.
-    scale = xp.abs(intercept) + y_norm * (1e-3 / math.sqrt(design.weight)) + TINY
+    # An intercept near zero has no relative error to speak of: it is judged beside a share of
+    # y's spread instead, a small one where more digits are cheap.
+    share = min(max(1e-3, 1e-6 * design.n_rows * design.rows.n_features), 1.0)
+    scale = xp.abs(intercept) + y_norm * (share / math.sqrt(design.weight)) + TINY
     return max(1.0, float(xp.max(spread / scale)))
 
 

@@ -12,7 +12,6 @@ from ...backend.places import is_sparse
 from ...blocks import Block, add
 from ..arrays import dots
 
-FEW_TARGETS = 32  # up to here Y'Y costs less than a separate product
 DENSE_SHARE = 0.08  # fuller sparse blocks multiply faster by BLAS, a few rows at a time
 
 
@@ -59,34 +58,24 @@ class Terms:
         X = products.subtract_row(X, self.shift) if self.subtract else products.as_float64(X)
         return Block(X, Y, w)
 
-    def matrix(self, block: Block, dtype: Any = None) -> Array:
+    def matrix(self, block: Block) -> Array:
         """√w · [A, Y] as one dense array."""
         X, Y, w = self.in_units(block)
-        dtype = dtype or namespace(Y).float64
+        dtype = namespace(Y).float64
         return products.augment(products.dense(X), Y, self.shift, self.y_shift, w, dtype)
 
     def gram_sums(self, block: Block, dtype: Any = None) -> tuple[Any, ...]:
         """The block's `Sums`."""
         X = block.X
-        if not is_sparse(X):
-            return (*self._dense_sums(block, dtype), *tally(block))
-        if X.nnz < DENSE_SHARE * X.shape[0] * X.shape[1]:
+        if is_sparse(X) and X.nnz < DENSE_SHARE * X.shape[0] * X.shape[1]:
             return self._sparse_sums(block)
-        return threads.fold(
-            lambda piece: (*self._dense_sums(piece, dtype), *tally(piece)),
-            add,
-            pieces(block),
-            False,
-        )
+        return threads.fold(lambda piece: self._dense_sums(piece, dtype), add, pieces(block), False)
 
-    def _dense_sums(self, block: Block, dtype: Any) -> tuple[Array, Array, Array]:
-        A, p, xp = self.matrix(block, dtype), 1 + block.X.shape[1], namespace(block.Y)
-        if block.Y.shape[1] <= FEW_TARGETS:
-            G = products.gram(A)
-            return G[:p, :p], G[:p, p:], xp.asarray(xp.linalg.diagonal(G)[p:], copy=True)
-        A, Y = A[:, :p], A[:, p:]
-        cross, squares = A.T @ Y, products.column_squares(Y)
-        return products.gram(A), xp.astype(cross, xp.float64), xp.astype(squares, xp.float64)
+    def _dense_sums(self, block: Block, dtype: Any) -> tuple[Any, ...]:
+        X, Y, w = self.in_units(block)
+        dtype = dtype or namespace(Y).float64
+        sums = products.augmented_gram(products.dense(X), Y, self.shift, self.y_shift, w, dtype)
+        return *sums, *tally(block)
 
     def _sparse_sums(self, block: Block) -> tuple[Any, ...]:
         (sums, _), *rest = self._margins(block)
