@@ -1,0 +1,1 @@
+"""fastreg beside its peers. Run `python -m benchmarks --help` in a checkout."""

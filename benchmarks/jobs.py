@@ -1,0 +1,99 @@
+"""Kinds of case that both profiles use."""
+
+from functools import partial
+
+import fastreg
+
+from . import peers, truth
+from .case import Case, call, fit, fit_predict
+from .data import Table
+
+ITERATIVE = {"tol": 1e-6, "peer_tol": 1e-6}  # both sides must get the slopes this right
+DESCENT = {"tol": 1e-4, "peer_tol": 1e-4, "error": truth.excess_loss}
+
+
+def exact(data, alpha=0.0, **more):
+    """Least squares or ridge beside the peers' direct solvers."""
+    hard = isinstance(data, Table) or data.kind in ("collinear", "ill-conditioned")
+    hard = hard or (not alpha and data.features > data.rows)
+    model = partial(fastreg.Ridge, alpha) if alpha else fastreg.LinearRegression
+    if getattr(data, "storage", "") == "float32":
+        more.setdefault("tol", 1e-6)
+    rivals = peers.exact_fits(alpha, data, hard)
+    name = "Ridge.fit" if alpha else "LinearRegression.fit"
+    return Case(name, data, fit(model), rivals, truth.linear(alpha, svd=hard), **more)
+
+
+def large_ridge(data, rivals, **more):
+    """Ridge where either side may iterate."""
+    return Case("Ridge.fit", data, fit(fastreg.Ridge), rivals, truth.linear(1), **ITERATIVE, **more)
+
+
+def descent(data, method="auto", **more):
+    ours = fit(partial(fastreg.GDRegressor, method=method, random_state=0))
+    name, best = f"GDRegressor({method}).fit", truth.linear(svd=isinstance(data, Table))
+    rivals = more.pop("peers", {"SGDRegressor": peers.sgd})
+    return Case(name, data, ours, rivals, best, **DESCENT, **more)
+
+
+def ridge_cv(data, alphas, **more):
+    ours = fit(lambda: fastreg.RidgeCV(alphas))
+    rivals = {"sklearn": fit(peers.sklearn("RidgeCV", alphas=alphas))}
+    name = f"RidgeCV.fit, {len(alphas)} alphas"
+    return Case(name, data, ours, rivals, truth.ridge_cv(alphas), tol=1e-6, **more)
+
+
+def summary(data, **more):
+    def theirs(ols, _):
+        results = ols.fit()
+        return results.bse, results.pvalues, results.fvalue, results.aic
+
+    return Case(
+        "fit and summary",
+        data,
+        call(lambda d: fastreg.LinearRegression().fit(d.X, d.y).summary().std_errors),
+        {"statsmodels": peers.statsmodels(theirs, lambda result: result[0])},
+        lambda d: truth.Inference(d).std_errors(),
+        **more,
+    )
+
+
+def lwlr(data, bandwidth, kernel="gaussian", degree=1, against=("KeOps",), **more):
+    weights = truth.window(bandwidth, kernel)
+    known = {"KeOps": peers.keops(bandwidth, kernel), "loop": peers.loop(weights, degree)}
+    return Case(
+        f"LWLR({bandwidth}, {kernel}{'' if degree == 1 else f', degree {degree}'})",
+        data,
+        fit_predict(lambda: fastreg.LWLR(bandwidth, kernel=kernel, degree=degree)),
+        {name: known[name] for name in against},
+        truth.local(weights, degree),
+        **more,
+    )
+
+
+def loess(data, span, degree=1, robust=0, rivals=None, **more):
+    weights = truth.window(span=span)
+    settings = {"degree": degree, "robust_iterations": robust, "normalize": False}
+    return Case(
+        f"Loess({span}, degree {degree}{', robust' if robust else ''})",
+        data,
+        fit_predict(lambda: fastreg.Loess(span, **settings)),
+        rivals or {"loop": peers.loop(weights, degree)},
+        truth.local(weights, degree, robust),
+        **more,
+    )
+
+
+def bandwidth_choice(data, **more):
+    """The error is the chosen bandwidth's excess leave-one-out error."""
+    return Case(
+        "LWLR bandwidth choice",
+        data,
+        call(lambda d: fastreg.LWLR().fit(d.X, d.y).bandwidth_),
+        {"statsmodels KernelReg": peers.kernel_reg_bandwidth},
+        truth.least_leave_one_out,
+        tol=0.01,
+        peer_tol=0.05,
+        error=truth.excess_leave_one_out,
+        **more,
+    )

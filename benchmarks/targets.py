@@ -1,0 +1,83 @@
+"""The headline jobs, each with the ratio that it should reach."""
+
+from functools import partial
+
+import numpy as np
+
+import fastreg
+
+from . import jobs, peers, truth
+from .case import Case, all_pairs, fit, gram, one_pass
+from .data import Dense, Sparse, Wavy
+
+K, M = 1000, 1_000_000
+BANDWIDTHS = {1: 0.05, 3: 0.2, 8: 0.5, 16: 0.8}  # by number of features
+SHAPES = [(200, 1), (10 * K, 20), (4 * M, 8), (100 * K, 1000), (M, 100)]
+
+
+def _cpu():
+    for data in [*(Dense(*shape) for shape in SHAPES), Dense(M, 100, storage="float32")]:
+        yield jobs.exact(data, floor=gram)
+        yield jobs.exact(data, alpha=1.0, floor=gram)
+    for shape in SHAPES[1:]:
+        yield jobs.exact(Dense(*shape, "correlated"), floor=gram)
+    yield jobs.exact(Dense(M, 100, "correlated"), alpha=1.0, floor=gram)
+    yield jobs.descent(Dense(M, 100), target=5, floor=one_pass)
+
+    sparse_cg = peers.iterative_ridge("sparse_cg")
+    yield jobs.large_ridge(Sparse(400 * K, 200 * K), sparse_cg, target=10, floor=one_pass)
+    yield jobs.large_ridge(Sparse(400 * K, 200 * K, columns="even"), sparse_cg, floor=one_pass)
+    wide = {
+        "sklearn cholesky": fit(peers.sklearn("Ridge")),
+        **peers.iterative_ridge("lsqr", "sparse_cg"),
+    }
+    yield jobs.large_ridge(Dense(2 * K, 150 * K), wide, floor=one_pass)
+
+    yield jobs.ridge_cv(Dense(200 * K, 100), np.logspace(-2, 4, 50), target=10, floor=gram)
+    yield jobs.summary(Dense(200 * K, 100), target=20, floor=gram)
+
+    for d, k in BANDWIDTHS.items():
+        floor = all_pairs if d > 2 else one_pass
+        yield jobs.lwlr(Wavy(20 * K, d, 20 * K), k, target=4, floor=floor)
+    yield jobs.lwlr(Wavy(M, 1, M), 0.01, against=["loop"], target=30_000, floor=one_pass)
+    yield jobs.lwlr(Wavy(200 * K, 2, 200 * K), 0.05, against=["loop"], target=500, floor=one_pass)
+    rivals = {"fastlowess": peers.fastlowess(0.3)}
+    yield jobs.loess(Wavy(100 * K, 1), 0.3, rivals=rivals, target=100, floor=one_pass)
+    rivals = {"fastloess": peers.fastloess(0.3)}
+    yield jobs.loess(Wavy(10 * K, 3), 0.3, rivals=rivals, target=4, floor=all_pairs)
+    yield jobs.bandwidth_choice(Wavy(5 * K, 1), target=100)
+
+
+def _gpu():
+    name, gpu = "LinearRegression.fit", {"backend": "cupy"}
+    ours = fit(partial(fastreg.LinearRegression, backend="cupy"))
+    torch = {"PyTorch": peers.torch_normal_equation}
+    shapes = [(64 * M, 8), (8 * M, 100), (M, 1000), (256 * K, 4096)]
+    for data in [*(Dense(*shape) for shape in shapes), Dense(8 * M, 100, "correlated")]:
+        yield Case(name, data, ours, torch, truth.linear(), floor=gram, **gpu)
+    for data in Dense(2700 * K, 100), Dense(M, 1000):
+        host = {"target": 3, "from_host": True, **gpu}
+        yield Case(f"{name} from host memory", data, ours, torch, truth.linear(), **host)
+    yield Case(
+        "Ridge.fit, no intercept",
+        Sparse(4 * M, M, per_row=50),
+        fit(partial(fastreg.Ridge, fit_intercept=False)),
+        {"CuPy lsmr": peers.cupy_lsmr},
+        truth.linear(1.0, intercept=False),
+        target=10,
+        floor=one_pass,
+        **jobs.ITERATIVE,
+        **gpu,
+    )
+
+    for d, k in BANDWIDTHS.items():
+        floor = all_pairs if d > 2 else one_pass
+        yield jobs.lwlr(Wavy(100 * K, d, 100 * K), k, floor=floor, **gpu)
+    for kernel in "exponential", "tricube", "epanechnikov":
+        yield jobs.lwlr(Wavy(100 * K, 3, 100 * K), 0.4, kernel, floor=all_pairs, **gpu)
+    yield jobs.lwlr(Wavy(10 * M, 1, 10 * M), 0.01, against=["loop"], floor=one_pass, **gpu)
+    yield jobs.loess(Wavy(M, 1), 0.3, **gpu)
+    yield jobs.loess(Wavy(100 * K, 3), 0.3, floor=all_pairs, **gpu)
+
+
+CASES = [*_cpu(), *_gpu()]
