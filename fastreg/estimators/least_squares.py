@@ -1,14 +1,21 @@
 """Exact linear fits: `LinearRegression` and `Ridge`."""
 
+import functools
+import numbers
 from typing import Any, Self
 
-from ..blocks import Rows
-from ..blocks.lazy import as_rows
-from ..solvers.linear import choice, direct
+from ..backend import Array, place_of, quiet
+from ..blocks import ArrayRows, Rows
+from ..blocks.inputs import as_weights, check_matrix_shape, is_lazy
+from ..blocks.lazy import as_rows, map_lazily
+from ..solvers.linear import choice, direct, inference, inference_rows, inference_table
 from ..solvers.linear.digest import Digest
+from ..solvers.linear.inference import Inference
+from ..solvers.linear.inference_rows import Influence
 from ..solvers.linear.result import LinearFit
 from ..solvers.settings import flag, number, one_of
 from .linear_base import LinearModel
+from .summary import Summary
 
 
 class ExactModel(LinearModel):
@@ -33,8 +40,8 @@ class ExactModel(LinearModel):
 
     def _keep_exact(self, rows: Rows, fit: LinearFit) -> None:
         digest = fit.digest and fit.digest.to(rows.home)
-        rank = {"rank_": fit.rank} if self._for_inference else {}
-        self._keep(rows, fit, _digest_=digest, **rank)
+        more: dict[str, Any] = {"rank_": fit.rank, "_cache_": {}} if self._for_inference else {}
+        self._keep(rows, fit, _digest_=digest, **more)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The model is that of one `fit` on all rows so far, however they were cut."""
@@ -88,6 +95,7 @@ class LinearRegression(ExactModel):
     converged_ : bool
     """
 
+    _cache_: dict[str, Inference]  # filled on first use, so that a fit does not pay for it
     _for_inference = True
 
     def __init__(
@@ -103,9 +111,115 @@ class LinearRegression(ExactModel):
         self.backend = backend
         self.progress = progress
 
+    def summary(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        level: float = 0.95,
+        robust: str | None = None,
+    ) -> Summary:
+        """Return standard errors, tests and measures of fit, as a record that prints as a table.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            All the training data. Only `robust` needs it.
+        level : float
+            The coverage of the confidence intervals.
+        robust : {None, "HC0", "HC1", "HC2", "HC3"}
+            Take standard errors, and the F test, from a covariance that allows unequal variances.
+        """
+        level, digest = _checked_level(level), self._digest("summary")
+        if robust is not None:
+            one_of("robust", robust, inference_rows.HC_POWERS)
+        if (robust is None) != (X is None):
+            raise ValueError(
+                "Robust standard errors need the training data, and nothing else does. Call "
+                "summary(X, y, robust='HC3'), or summary() alone."
+            )
+        with self._working():
+            model, xp, d = self._inference("summary"), place_of(self.coef_).xp, self.n_features_in_
+            rows = (robust, self._rows_again(X, y, sample_weight)) if robust else None
+            intercept = xp.reshape(place_of(self.coef_).put(self.intercept_), (-1, 1))
+            estimates = [intercept[:, : digest.first], xp.reshape(self.coef_, (-1, d))]
+            table = inference_table.statistics(
+                model, digest, xp.concat(estimates, axis=1), level, rows
+            )
+        labels = self._columns_ or [f"x{j}" for j in range(d)]
+        return Summary.of(table, ["intercept"] * digest.first + [*labels], self.coef_.ndim == 1)
+
+    def predict_interval(
+        self, X: Any, *, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
+    ) -> tuple[Array, Array]:
+        """Return (low, high), each like `predict(X)`.
+
+        Where collinear columns leave a row's prediction undetermined, they are -inf and inf.
+
+        Parameters
+        ----------
+        X : (rows, features)
+        level : float
+        kind : {"prediction", "confidence"}
+            An interval for a new observation, or for the mean.
+        sample_weight : number or (rows,), optional
+            The new observations' precisions, on the scale of the fit's weights. 1 if not given.
+        """
+        new_rows = one_of("kind", kind, ("prediction", "confidence")) == "prediction"
+        level, model = _checked_level(level), self._inference("predict_interval")
+        function = functools.partial(_bounds, model, level, new_rows, sample_weight)
+        if is_lazy(X):
+            check_matrix_shape(X.shape)
+            self._check_columns(X.shape[1], None)
+            if not isinstance(sample_weight, numbers.Real | None):
+                raise ValueError("With a Dask array, sample_weight must be one number.")
+            bounds = map_lazily(X, function, (model.residual.shape[0], 2))
+        else:
+            bounds = function(self._queries(X))
+        targets = 0 if self.coef_.ndim == 1 else slice(None)
+        return bounds[:, targets, 0], bounds[:, targets, 1]
+
+    def influence(self, X: Any, y: Any, sample_weight: Any = None) -> Influence:
+        """Return leverage, studentised residuals and Cook's distance for rows that were fitted.
+
+        They may be all the training rows or some of them, such as one batch.
+        """
+        model = self._inference("influence")
+        with self._working():
+            return inference_rows.influence(model, self._rows_again(X, y, sample_weight))
+
+    def _inference(self, purpose: str) -> Inference:
+        digest = self._digest(purpose)
+        if "inference" not in self._cache_:
+            with quiet():
+                self._cache_["inference"] = inference.of_digest(digest)
+        return self._cache_["inference"]
+
+    def _rows_again(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        if sample_weight is None and self._digest_ and self._digest_.log_weights:
+            raise ValueError("The model was fitted with weights. Pass sample_weight again.")
+        rows = as_rows(X, y, sample_weight, self.backend)
+        self._next_batch(rows)
+        return rows
+
+
+def _checked_level(level: Any) -> float:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level={level!r} is not valid. Use a number between 0 and 1, like 0.95.")
+    return float(level)
+
+
+def _bounds(model: Inference, level: float, new_rows: bool, w: Any, queries: ArrayRows) -> Array:
+    queries.w = as_weights(queries.home, w, queries.n_rows)
+    with quiet():
+        return inference.intervals(model, level, new_rows, queries)
+
 
 class Ridge(ExactModel):
     """Ridge: minimises `sum(w * (y - X @ coef - intercept)**2) + alpha * |coef|**2`.
+
+    It has no summary or intervals: the penalty biases the estimates by an unknown amount.
 
     Parameters
     ----------
