@@ -21,6 +21,7 @@ from .backend import HOST, Place, available_backends, choose_place, place_of, to
 from .estimators.base import Regressor
 from .estimators.gradient import GDRegressor
 from .estimators.least_squares import LinearRegression, Ridge
+from .estimators.local import LWLR, Loess
 from .estimators.ridge_cv import RidgeCV
 from .solvers.linear.digest import Digest
 from .solvers.linear.stream import Stream
@@ -29,7 +30,9 @@ from .solvers.linear.stream import Stream
 FORMAT_VERSION = 1
 CONTENTS = "fastreg.json"  # the first member, so that even a cut-off file can be recognised
 
-_ESTIMATORS = {kind.__name__: kind for kind in (LinearRegression, Ridge, RidgeCV, GDRegressor)}
+_ESTIMATORS = {
+    kind.__name__: kind for kind in (LinearRegression, Ridge, RidgeCV, GDRegressor, LWLR, Loess)
+}
 _RECORDS = {kind.__name__: kind for kind in (Digest, Stream)}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")

@@ -14,6 +14,7 @@ from ..solvers.linear.inference import Inference
 from ..solvers.linear.inference_rows import Influence
 from ..solvers.linear.result import LinearFit
 from ..solvers.settings import flag, number, one_of
+from .intervals import checked_level
 from .linear_base import LinearModel
 from .summary import Summary
 
@@ -131,7 +132,7 @@ class LinearRegression(ExactModel):
         robust : {None, "HC0", "HC1", "HC2", "HC3"}
             Take standard errors, and the F test, from a covariance that allows unequal variances.
         """
-        level, digest = _checked_level(level), self._digest("summary")
+        level, digest = checked_level(level), self._digest("summary")
         if robust is not None:
             one_of("robust", robust, inference_rows.HC_POWERS)
         if (robust is None) != (X is None):
@@ -167,7 +168,7 @@ class LinearRegression(ExactModel):
             The new observations' precisions, on the scale of the fit's weights. 1 if not given.
         """
         new_rows = one_of("kind", kind, ("prediction", "confidence")) == "prediction"
-        level, model = _checked_level(level), self._inference("predict_interval")
+        level, model = checked_level(level), self._inference("predict_interval")
         function = functools.partial(_bounds, model, level, new_rows, sample_weight)
         if is_lazy(X):
             check_matrix_shape(X.shape)
@@ -202,12 +203,6 @@ class LinearRegression(ExactModel):
         rows = as_rows(X, y, sample_weight, self.backend)
         self._next_batch(rows)
         return rows
-
-
-def _checked_level(level: Any) -> float:
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ValueError(f"level={level!r} is not valid. Use a number between 0 and 1, like 0.95.")
-    return float(level)
 
 
 def _bounds(model: Inference, level: float, new_rows: bool, w: Any, queries: ArrayRows) -> Array:
