@@ -194,6 +194,9 @@ def _local():
         ours, rivals = after_fit(make, lambda m, d: m.predict(d.Q)), {"loop": peers.loop(weights)}
         for data in Wavy(997, 1, 1), Wavy(100_003, 1, 1), Wavy(100_003, 3, 1):
             yield Case(f"{name}.predict", data, ours, rivals, truth.local(weights))
+        ours = after_fit(make, lambda m, d: m.local_coefficients(d.Q)[:, 1])
+        rivals, right = {"loop": peers.loop(weights, term=1)}, truth.local(weights, term=1)
+        yield Case(f"{name}.local_coefficients", Wavy(7001, 3, 997), ours, rivals, right)
         right = truth.local_interval(weights)
         ours = call(lambda d, make=make: first_rows(make().fit(d.X, d.y).predict_interval(d.Q)))
         rivals = {"smoother matrix": call(right)}

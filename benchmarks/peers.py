@@ -133,7 +133,7 @@ def keops(bandwidth, kernel="gaussian"):
     return contender
 
 
-def loop(weights, degree=1):
+def loop(weights, degree=1, term=0):
     """The textbook's loop over queries, on the data's backend, scaled from the first few."""
 
     def at(d, query):
@@ -142,7 +142,7 @@ def loop(weights, degree=1):
         ones = np.ones_like(Z[:, :1])
         A = np.concatenate([ones, Z], axis=1) if degree == 1 else truth.polynomial(Z, degree)
         weighted = A.T * (w if d.w is None else w * d.w)
-        return float(np.linalg.solve(weighted @ A, weighted @ d.y)[0])
+        return float(np.linalg.solve(weighted @ A, weighted @ d.y)[term])
 
     def contender(d):
         queries = d.Q[:CHECKED]

@@ -163,18 +163,18 @@ def polynomial(Z, degree):
     return np.array([functools.reduce(np.multiply, t, ones) for t in itertools.chain(*terms)]).T
 
 
-def smoother_row(X, w, query, weights, degree):
-    """The vector l for which the local fit at the query is l @ y."""
+def smoother_row(X, w, query, weights, degree, term=0):
+    """The vector l for which the local fit at the query (term 1: its first slope) is l @ y."""
     Z = X - query.astype(float)
     root = np.sqrt(weights(np.linalg.norm(Z, axis=1)) * (1 if w is None else w))
-    return np.linalg.pinv(polynomial(Z, degree) * root[:, None])[0] * root
+    return np.linalg.pinv(polynomial(Z, degree) * root[:, None])[term] * root
 
 
-def local(weights, degree=1, robust_iterations=0):
+def local(weights, degree=1, robust_iterations=0, term=0):
     """The local fits at the first queries, one by one."""
 
     def fits(d, w, queries):
-        return np.array([smoother_row(d.X, w, q, weights, degree) @ d.y for q in queries])
+        return np.array([smoother_row(d.X, w, q, weights, degree, term) @ d.y for q in queries])
 
     def truth(d):
         w = d.w
