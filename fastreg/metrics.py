@@ -66,15 +66,17 @@ def _mean_products(
     with quiet():
         means = _moments(rows, correlate)
         size = means[0] + means[1] + means[2]
-        if xp.all((size < 1e200) & (size > 1e-200)):
+        least = xp.minimum(means[1], means[2]) if correlate else size
+        if xp.all((size < 1e200) & (least > 1e-200)):
             return *means, xp.ones_like(size)
         largest = xp.stack([products.largest_in_columns(v) for v in (rows.X, rows.Y)])
         for label, values in (("y_true", largest[0, :]), ("y_pred", largest[1, :])):
             if not xp.all(xp.isfinite(values)):
                 raise ValueError(f"{label} contains NaN or infinity. Drop those rows.")
-        units = power_of_two(xp.max(largest, axis=0))
-        a, b = (products.as_float64(v) / units for v in (rows.X, rows.Y))
-        return *_moments(ArrayRows(a, b, rows.w), correlate), units
+        # A correlation may take each argument in a unit of its own; a difference may not.
+        units = power_of_two(largest if correlate else xp.max(largest, axis=0, keepdims=True))
+        a, b = products.as_float64(rows.X) / units[0, :], products.as_float64(rows.Y) / units[-1, :]
+        return *_moments(ArrayRows(a, b, rows.w), correlate), units[0, :]
 
 
 def _moments(rows: ArrayRows, correlate: bool) -> tuple[Array, ...]:

@@ -30,8 +30,8 @@ def beat_syrk(A: np.ndarray) -> bool:
 
 
 def _stacked(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    whole = A.shape[0] - A.shape[0] % ROWS
-    return A[:whole].reshape(-1, ROWS, A.shape[1]), A[whole:]
+    count = A.shape[0] // ROWS
+    return A[: count * ROWS].reshape(count, ROWS, A.shape[1]), A[count * ROWS :]
 
 
 def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ def scale_columns(X: Array, factors: Array) -> Array:
 
 
 def squared(X: Array) -> Array:
-    return sparse.with_entries(X, X.data * X.data) if is_sparse(X) else X * X
+    return sparse.squared(X) if is_sparse(X) else X * X
 
 
 def transposed_times(X: Array, P: Array) -> Array:

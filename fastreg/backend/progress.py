@@ -11,6 +11,11 @@ from typing import Any
 DELAY_SECONDS = 1.5  # quicker jobs never show a bar
 
 
+def _is_watched() -> bool:
+    # A program without a console has no stderr, and a logger in its stead may lack isatty.
+    return "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+
+
 class _Meter:
     """Counts the outermost running loop, and opens a bar once the delay is over."""
 
@@ -31,7 +36,7 @@ class _Meter:
             self.done += 1
             if self.bar is not None:
                 self.bar.update()
-            elif time.monotonic() >= self.due:
+            elif time.monotonic() >= self.due and (self.forced or _is_watched()):
                 self.bar = self._open()
 
     def _open(self) -> Any:
@@ -40,14 +45,8 @@ class _Meter:
         class Bar(tqdm):
             monitor_interval = 0  # tqdm's monitor thread would outlive the fit
 
-        watched = self.forced or sys.stderr.isatty() or "ipykernel" in sys.modules
         return Bar(
-            desc=self.label,
-            total=self.total,
-            initial=self.done,
-            unit=self.unit,
-            leave=False,
-            disable=not watched,
+            desc=self.label, total=self.total, initial=self.done, unit=self.unit, leave=False
         )
 
     def close(self) -> None:

@@ -31,6 +31,11 @@ def with_entries(X: Array, entries: Array) -> Array:
     return type(X)((entries, X.indices, X.indptr), shape=X.shape)
 
 
+def squared(X: Array) -> Array:
+    """Each value's square. A value may be stored as several entries, which must be added first."""
+    return with_entries(X, X.data * X.data) if X.has_canonical_format else X.multiply(X)
+
+
 def subtract_row(X: Array, row: Array) -> Array:
     """X - row. It fills the columns where `row` is not zero, so those should be full already."""
     ones = scipy.sparse.csr_array(np.ones((X.shape[0], 1)))

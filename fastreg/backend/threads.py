@@ -24,6 +24,9 @@ Result = TypeVar("Result")
 
 _in_worker = contextvars.ContextVar("fastreg_in_worker", default=False)
 
+# Free one large, untouched buffer: glibc then recycles blocks instead of faulting them in anew.
+np.empty(30 << 20, dtype=np.uint8)
+
 
 @functools.cache
 def blas_libraries() -> ThreadpoolController:
@@ -35,32 +38,36 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.holders = 0
+        self.holders, self.count = 0, 1
         self.saved: list[tuple[Any, int]] = []
 
     def __enter__(self) -> int:
         with self.lock:
             if not self.holders:
                 self.saved = [(lib, lib.num_threads) for lib in blas_libraries().lib_controllers]
-                for library, _ in self.saved:
-                    library.set_num_threads(1)
+                self.count = min((n for _, n in self.saved), default=os.cpu_count() or 1)
+                self._set([(library, 1) for library, _ in self.saved])
             self.holders += 1
-            return min((count for _, count in self.saved), default=os.cpu_count() or 1)
+            return self.count
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
             self.holders -= 1
             if not self.holders:
-                self._restore()
+                self._set(self.saved)
 
-    def _restore(self) -> None:
-        for library, count in self.saved:
-            library.set_num_threads(count)
+    def _set(self, counts: list[tuple[Any, int]]) -> None:
+        try:
+            for library, count in counts:
+                library.set_num_threads(count)
+        except KeyboardInterrupt:  # no exit will follow this call
+            self._set(self.saved)
+            raise
 
     def after_fork(self) -> None:
         """A child inherits the limit and the lock, but not the threads that would release them."""
         if self.holders:
-            self._restore()
+            self._set(self.saved)
         self.lock, self.holders = threading.Lock(), 0
 
 
@@ -79,12 +86,6 @@ def as_worker() -> Iterator[None]:
         _in_worker.reset(token)
 
 
-@functools.cache
-def _keep_freed_blocks() -> None:
-    """Free one large buffer: glibc then recycles smaller ones instead of faulting them in anew."""
-    np.empty(30 << 20, dtype=np.uint8)
-
-
 def _run(
     work: Callable[[Iterable[Item]], Result],
     items: Sequence[Item],
@@ -92,7 +93,6 @@ def _run(
     parallel: bool,
 ) -> list[Result]:
     """Give each thread's share of the items to `work`. An error or Ctrl-C stops them all."""
-    _keep_freed_blocks()
     stopped = False
 
     def watched(mine: Iterable[Item]) -> Iterator[Item]:

@@ -7,7 +7,12 @@ import numpy as np
 
 from ..backend import progress
 from .inputs import array_rows
-from .rows import ArrayRows, Block, Rows, Summary, add
+from .rows import ArrayRows, Block, Rows, Summary, add, few_of, with_weight
+
+
+def _is_empty(data: Any) -> bool:
+    shape = getattr(data, "shape", None)
+    return tuple(shape[:1]) == (0,) if shape is not None else data in ([], ())
 
 
 class BatchRows(Rows):
@@ -27,14 +32,14 @@ class BatchRows(Rows):
         if self._first is None:
             raise ValueError("make_batches() yielded no rows. Check the source of the batches.")
         self.like(self._first)
-        self._sample = self._first.take(np.arange(min(self._first.n_rows, 256)))
+        self._sample = with_weight(self, few_of(self._first))
 
     def _read(self) -> Iterator[ArrayRows]:
         for batch in self._make_batches():
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise ValueError("Each batch must be a tuple: (X, y) or (X, y, sample_weight).")
-            if (batch[0].shape[0] if hasattr(batch[0], "shape") else len(batch[0])) > 0:
-                X, y, w = (*batch, None)[:3]
+            X, y, w = (*batch, None)[:3]
+            if not (_is_empty(X) and _is_empty(y)):
                 yield array_rows(X, y, w, None if self._backend == "auto" else self._backend)
 
     def _parts(self) -> Iterator[ArrayRows]:

@@ -74,7 +74,10 @@ def _from_objects(data: np.ndarray, label: str) -> np.ndarray:
     if text is not None:
         raise ValueError(f"{label} holds text, such as {text!r}. Convert or encode it first.")
     missing = np.frompyfunc(lambda value: type(value).__name__ == "NAType", 1, 1)(data)
-    return np.where(np.asarray(missing, dtype=bool), np.nan, data).astype(np.float64)
+    try:
+        return np.where(np.asarray(missing, dtype=bool), np.nan, data).astype(np.float64)
+    except TypeError as error:
+        raise TypeError(f"{label} holds other things than numbers: {error}.") from error
 
 
 def check_matrix_shape(shape: tuple[int, ...]) -> None:

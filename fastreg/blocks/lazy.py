@@ -1,28 +1,37 @@
 """Dask arrays as a source of rows: chunks are reduced on the workers, and only summaries return."""
 
+import contextlib
+import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, quiet, threads
+from ..backend import Array, place_of, progress, quiet, threads, to_host
 from .inputs import (
     array_rows,
+    beside,
     check_lengths,
     check_matrix_shape,
     is_lazy,
     query_rows,
     require_target,
 )
-from .rows import ArrayRows, Block, Rows, Summary, add
+from .rows import ArrayRows, Block, Rows, Summary, add, few_of, with_weight
 
 FAN_IN = 8  # summaries merged by one task: fewer tasks against memory on a worker
 
 
 def _with_known_chunks(x: Any) -> Any:
     return x.copy().compute_chunk_sizes() if any(map(math.isnan, x.shape)) else x
+
+
+def with_known_width(X: Any) -> Any:
+    """A checked matrix whose number of rows may still be unknown."""
+    check_matrix_shape(X.shape)
+    return _with_known_chunks(X) if math.isnan(X.shape[1]) else X
 
 
 def _by_rows(x: Any, heights: tuple[int, ...]) -> Any:
@@ -33,21 +42,28 @@ def _filled_heights(X: Any) -> tuple[int, ...]:
     return tuple(height for height in X.chunks[0] if height)
 
 
-def _as_dask(data: Any) -> Any:
+def _as_dask(data: Any, label: str) -> Any:
     import dask.array
 
-    return _with_known_chunks(data) if is_lazy(data) else dask.array.asarray(np.asarray(data))
+    if is_lazy(data):
+        return _with_known_chunks(data)
+    return dask.array.from_array(to_host(beside(place_of(data), data, label)), name=False)
+
+
+@contextlib.contextmanager
+def _as_task() -> Iterator[None]:
+    """Dask supplies the threads, and shows the progress."""
+    with threads.as_worker(), threads.single_threaded_blas, progress.showing(False, ""), quiet():
+        yield
 
 
 def _on_chunk(function: Callable[[ArrayRows], Any], backend: str | None, *chunk: Any) -> Any:
     X, y, w = (*chunk, None)[:3]
-    with threads.as_worker(), threads.single_threaded_blas, quiet():
+    with _as_task():
         return function(array_rows(X, y, w, backend))
 
 
 def _merge_all(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
-    import copy
-
     # Merging reuses its first argument, which Dask may hand out again after losing a worker.
     with quiet():
         return functools.reduce(merge, summaries[1:], copy.deepcopy(summaries[0]))
@@ -55,7 +71,7 @@ def _merge_all(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
 
 def _describe(part: ArrayRows) -> ArrayRows:
     """A few of the part's rows, with its description."""
-    few = ArrayRows(*part.sample(max(8, min(256, (1 << 17) // part.n_features))))
+    few = ArrayRows(*few_of(part))
     few.like(part)
     return few
 
@@ -64,18 +80,23 @@ class DaskRows(Rows):
     """Rows of a Dask array. y and the weights may be chunked in any way, or be in memory."""
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, backend: str | None) -> None:
+        import dask.array
+
         X = _with_known_chunks(X)
         check_matrix_shape(X.shape)
         require_target(y)
-        arrays = [X, _as_dask(y), *([] if sample_weight is None else [_as_dask(sample_weight)])]
-        check_lengths(X.shape[0], arrays[1].shape, arrays[2].shape if arrays[2:] else None)
-        arrays = [a if a.ndim else a * np.ones(X.shape[0]) for a in arrays]
-        chunks = [_by_rows(a, _filled_heights(X)).to_delayed().ravel() for a in arrays]
+        y, heights = _as_dask(y, "y"), _filled_heights(X)
+        w = None if sample_weight is None else _as_dask(sample_weight, "sample_weight")
+        check_lengths(X.shape[0], y.shape, None if w is None else w.shape)
+        if w is not None and not w.ndim:
+            w = w * dask.array.ones(X.shape[0], chunks=(heights,))
+        chunks = [_by_rows(a, heights).to_delayed().ravel() for a in (X, y, w) if a is not None]
         self._chunks = list(zip(*chunks, strict=True))
         self._backend = None if backend == "auto" else backend
         self._n_rows = X.shape[0]
-        self._few = self._task(_describe, self._chunks[0]).compute()
-        self.like(self._few)
+        few = self._task(_describe, self._chunks[0]).compute()
+        self.like(few)
+        self._sample = with_weight(self, few.whole())
 
     def _task(self, function: Callable[[ArrayRows], Any], chunk: tuple[Any, ...]) -> Any:
         import dask
@@ -88,7 +109,7 @@ class DaskRows(Rows):
         return self._n_rows
 
     def sample(self, size: int) -> Block:
-        return self._few.whole()
+        return self._sample
 
     def reduce_parts(
         self,
@@ -107,7 +128,7 @@ class DaskRows(Rows):
 def _map_chunk(function: Callable[[ArrayRows], Array], empty: np.ndarray, chunk: Any) -> Array:
     if not chunk.shape[0]:
         return empty
-    with threads.as_worker(), quiet():
+    with _as_task():
         return function(query_rows(chunk))
 
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backend import Array, Place, panels, place_of, products, sparse, threads
+from ..backend import Array, Place, namespace, panels, place_of, products, sparse, threads
 from ..backend.places import is_sparse
-from .table import ColumnTable
 
 Summary = TypeVar("Summary")
 
@@ -18,6 +17,7 @@ MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
 SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
 SHUFFLED_RUN_BYTES = 1 << 16  # longer runs read faster and mix worse
 THREADED_BYTES = 1 << 22  # smaller jobs end before a thread has started
+KEPT_ROWS, KEPT_ENTRIES = 256, 1 << 17  # a sample good for rough means, yet light to send
 
 
 class Block(NamedTuple):
@@ -171,10 +171,15 @@ class ArrayRows(Rows):
         return self._placed(X, Y, w) if self._streamed else Block(X, Y, w)
 
     def sample(self, size: int) -> Block:
-        n = self.n_rows
-        if n <= size:
-            return self.block(slice(0, n))
-        return self.take(np.arange(size) * (n - 1) // max(size - 1, 1))
+        return self.whole() if self.n_rows <= size else self.few(size)
+
+    def few(self, size: int) -> Block:
+        """A copy of at most `size` evenly spaced rows, the heaviest row among them."""
+        size = min(size, self.n_rows)
+        chosen = np.arange(size) * (self.n_rows - 1) // max(size - 1, 1)
+        if self.w is not None and (top := int(namespace(self.w).argmax(self.w))) not in chosen:
+            chosen[0] = top
+        return self.take(chosen)
 
     def shuffled(self, size: int, seed: Any) -> Iterator[Block]:
         """Every row once, in random batches of about `size`.
@@ -235,6 +240,22 @@ class ArrayRows(Rows):
 
     def columns(self) -> Array:
         """X transposed, in a form that can be cut into blocks."""
-        if self.is_sparse:
-            return sparse.as_csr(self.X.T)
-        return (np.asarray(self.X) if isinstance(self.X, ColumnTable) else self.X).T
+        return sparse.as_csr(self.X.T) if self.is_sparse else self.X.T
+
+
+def few_of(part: ArrayRows) -> Block:
+    """The sample that a source of many parts keeps."""
+    return part.few(max(8, min(KEPT_ROWS, int(KEPT_ENTRIES * part.n_rows / (part.n_entries + 1)))))
+
+
+def _top_weight(block: Block) -> float:
+    return 1.0 if block.w is None else float(namespace(block.w).max(block.w))
+
+
+def _heavier(a: Block, b: Block) -> Block:
+    return max(a, b, key=_top_weight)
+
+
+def with_weight(rows: Rows, sample: Block) -> Block:
+    """The sample, or if none of its rows counts, one that a pass over all parts finds."""
+    return sample if _top_weight(sample) > 0 else rows.reduce_parts(few_of, _heavier)

@@ -24,6 +24,20 @@ class ColumnTable:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self[:]
 
+    @property
+    def T(self) -> "_Transposed":
+        return _Transposed(self)
+
+
+class _Transposed:
+    """A table whose rows are another's columns."""
+
+    def __init__(self, table: ColumnTable) -> None:
+        self.table, self.shape = table, table.shape[::-1]
+
+    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
+        return np.array(self.table.columns[key[0]], dtype=self.table.dtype)
+
 
 def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes") and hasattr(data, "to_numpy")
@@ -39,11 +53,8 @@ def read_frame(frame: Any, label: str) -> tuple[Any, Any]:
                 f"Column {name!r} of {label} holds {kind} values, not numbers. Convert it, drop "
                 "it, or encode it if it is text (for example with pandas.get_dummies)."
             )
-    narrow = {kind: str(kind).lower().startswith(("float32", "float16")) for kind in set(kinds)}
-    precisions = {
-        kind: _precision(kind) if is_narrow else 2.0**-52 for kind, is_narrow in narrow.items()
-    }
-    dtype = np.float32 if kinds and all(narrow.values()) else np.float64
+    precisions = {kind: _precision(kind) for kind in set(kinds)}
+    dtype = np.float32 if min(precisions.values(), default=0) > 2.0**-52 else np.float64
     mixed = len(set(precisions.values())) > 1
     precision = (
         [precisions[kind] for kind in kinds] if mixed else max(precisions.values(), default=0)
@@ -58,7 +69,9 @@ def read_frame(frame: Any, label: str) -> tuple[Any, Any]:
 
 
 def _precision(kind: Any) -> float:
-    return 2.0**-10 if "16" in str(kind) else 2.0**-23
+    """The machine epsilon of a NumPy, nullable, Arrow, sparse or Polars type."""
+    name = str(getattr(kind, "numpy_dtype", kind)).lower()
+    return 2.0**-10 if "float16" in name else 2.0**-23 if "float32" in name else 2.0**-52
 
 
 def _is_polars_number(kind: Any) -> bool:

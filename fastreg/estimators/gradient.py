@@ -9,6 +9,7 @@ from ..blocks import Rows
 from ..blocks.inputs import array_rows
 from ..solvers.linear import descent, stream
 from ..solvers.linear.design import Design
+from ..solvers.linear.result import LinearFit
 from ..solvers.settings import descent_settings, flag, number
 from .linear_base import LinearModel
 
@@ -60,6 +61,7 @@ class GDRegressor(LinearModel):
 
     loss_history_: Array
     _stream_: stream.Stream
+    _centred_: bool
 
     def __init__(
         self,
@@ -106,7 +108,11 @@ class GDRegressor(LinearModel):
         self._warn_if_short(
             fit, "Raise max_iter, use method='cg', or leave the settings automatic."
         )
-        self._keep(rows, fit, _stream_=fit.stream and fit.stream.to(rows.home))
+        self._keep_stream(rows, fit)
+
+    def _keep_stream(self, rows: Rows, fit: LinearFit, **fitted: Any) -> None:
+        state = fit.stream and fit.stream.to(rows.home)
+        self._keep(rows, fit, _stream_=state, _centred_=bool(self.fit_intercept), **fitted)
 
     @available_if(_takes_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -120,11 +126,12 @@ class GDRegressor(LinearModel):
             if self.__sklearn_is_fitted__():
                 self._next_batch(rows)
                 seen, losses = self._stream_, [rows.home.put(self.loss_history_)]
+                if self._centred_ != self.fit_intercept:
+                    raise ValueError("fit_intercept changed between batches. Call fit to restart.")
             design, settings = self._problem(rows)
             fit = stream.add_batch(
                 seen, design, settings.learning_rate, settings.batch_size, settings.seed
             )
             history = rows.home.xp.concat([*losses, rows.home.put(fit.losses)])
-            state = fit.stream and fit.stream.to(rows.home)
-            self._keep(rows, fit, _stream_=state, loss_history_=history, n_iter_=history.shape[0])
+            self._keep_stream(rows, fit, loss_history_=history, n_iter_=history.shape[0])
         return self

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from ..backend import Array, quiet
 from ..blocks import Rows
 from ..blocks.batches import BatchRows
-from ..blocks.inputs import check_matrix_shape, is_lazy
-from ..blocks.lazy import as_rows, map_lazily
+from ..blocks.inputs import is_lazy
+from ..blocks.lazy import as_rows, map_lazily, with_known_width
 from ..solvers.linear import result
 from ..solvers.linear.result import LinearFit
 from .base import Regressor
@@ -51,7 +51,7 @@ class LinearModel(Regressor):
     def predict(self, X: Any) -> Array:
         """Return X @ coef_.T + intercept_, as X's kind of array. For Dask it is lazy."""
         if is_lazy(X):
-            check_matrix_shape(X.shape)
+            X = with_known_width(X)
             self._check_columns(X.shape[1], None)
             function = functools.partial(result.predict, self.coef_, self.intercept_)
             return map_lazily(X, function, tuple(self.coef_.shape[:-1]))

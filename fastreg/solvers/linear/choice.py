@@ -64,7 +64,8 @@ def solve(
     inferable = for_inference and rows.n_features <= INFERENCE_FEATURES[rows.is_sparse]
     if not inferable and (budget := steps_per_direct_solve(design)) > FEWEST_STEPS:
         state = Descent(Objective(design), CG)
-        state.run(lambda s: s.errors[-1] <= CG.tol / 10 or _hopeless(s, budget))
-        if (fit := state.result()).converged:
-            return fit
+        if state.J.pull > descent.FAINTEST_PULL:
+            state.run(lambda s: s.errors[-1] <= CG.tol / 10 or _hopeless(s, budget))
+            if (fit := state.result()).converged:
+                return fit
     return direct.solve(design, solver, for_inference)

@@ -17,6 +17,8 @@ HESSIAN_AT_ONCE = 128  # up to this many features, H costs no more than the fewe
 HESSIAN_MAX_FEATURES = 1024  # 8 MB; it is formed once the passes have cost as much
 FEATURES_PER_PASS = 32  # a Gram matrix costs about one pass for each so many features
 UNSEEN_CURVATURE = 1e-3  # without H, allow for directions this much flatter than any step has met
+FAINTEST_PULL = 1e-10  # a penalty's curvature below this is lost in the gradient's rounding
+PROOF_SLACK = 100  # the bound that a penalty proves may exceed the tolerance so many times
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Descent:
         self.theta, self.gradient = J.xp.zeros_like(J.b), -J.b
         self.losses: list[Array] = []
         self.errors = [math.inf]
-        self.flattest = math.inf  # the least curvature that a step has met
+        self.flattest = J.expected  # the least curvature that is expected or that a step has met
         self.at_floor = False
         self.epochs: Epochs | None = None
 
@@ -91,7 +93,9 @@ class Descent:
         if J.smallest is not None:
             self.errors.append((relative + floor) / max(J.smallest, TINY))
         elif math.isfinite(self.flattest):
-            self.errors.append((relative / UNSEEN_CURVATURE + floor) / self.flattest)
+            error = (relative / UNSEEN_CURVATURE + floor) / self.flattest
+            proven = (relative - floor) / J.pull if J.pull > FAINTEST_PULL else 0.0
+            self.errors.append(max(error, proven / PROOF_SLACK))
         else:
             self.errors.append(0.0 if relative == 0 else math.inf)
 
@@ -111,7 +115,7 @@ class Descent:
             n_iter=len(self.losses),
             converged=self.errors[-1] <= max(self.settings.tol, 1e3 * EPS),
             losses=J.xp.stack(self.losses) @ (y_units * y_units),
-            stream=stream.Stream.after(J, slopes, len(self.losses)),
+            stream=stream.Stream.after(J, slopes),
         )
 
 
@@ -158,5 +162,5 @@ def solve(design: Design, settings: Settings) -> LinearFit:
         intercept=exact.intercept,
         solver=f"{settings.method}+newton",
         converged=True,
-        stream=stream.Stream.after(J, exact.coef, fit.n_iter),
+        stream=stream.Stream.after(J, exact.coef),
     )

@@ -13,7 +13,7 @@ from ...backend import Array, place_of, products
 from ...blocks import ArrayRows, Block, Rows
 from ...blocks.inputs import largest_values, require_weight
 from ..arrays import EPS, TINY, plus_diagonal, power_of_two
-from .terms import Sums, Terms, Units
+from .terms import OUT_OF_RANGE, Sums, Terms, Units, in_pieces
 
 SAMPLE_ROWS = 256  # enough for a rough mean
 SAFE_SQUARES = 1e120  # sums of squares beyond this or its inverse are retaken in other units
@@ -22,6 +22,7 @@ UNSHIFTED_FEATURES = 64  # beside a wider Gram product, the subtraction is free
 MILD_OFFSET = 64  # a mean of fewer deviations costs a product with a vector under two digits
 SMALL_ENTRIES = 1 << 18  # up to here, subtracting the shift is too cheap to think about
 THREAD_COPY_FEATURES = 2048  # wider Gram matrices are too large to keep one for each thread
+FEW_PROBES = 32  # more combinations than this would outgrow a whole sparse block
 ARITHMETIC_NOISE = 32 * EPS  # what float64 sums of shifted columns may lose
 
 
@@ -163,6 +164,8 @@ class Design:
         if not xp.all((squares < SAFE_SQUARES) & ((squares > 1 / SAFE_SQUARES) | vanish)):
             self._choose_units()
             sums = measure()
+            if not all(xp.all(xp.isfinite(part)) for part in sums[:3]):
+                raise ValueError(OUT_OF_RANGE)
         require_weight(sums.n_rows)
         return sums
 
@@ -182,6 +185,8 @@ class Design:
         terms, xp, m = self.quick_terms(), self.xp, V.shape[1] - k
         full = V if self.fit_intercept else xp.concat([self.place.zeros((1, V.shape[1])), V])
         function = functools.partial(terms.probe_sums, full, terms.offsets(full), k)
+        if m > FEW_PROBES:
+            function = functools.partial(in_pieces, function)
         total, XP, gram, squares = self.rows.reduce(function, min_rows=max(8, min(4 * m, 1024)))
         cross = terms.probed(total, XP)[1 - self.first :, :]
         if not self.alpha:
@@ -199,7 +204,7 @@ class Design:
         units = self.terms.units
         if units is None:
             return slopes, intercept
-        return slopes * (units.y / units.x[:, None]), intercept * units.y
+        return units.restore(slopes), intercept * units.y
 
     def term_units(self) -> tuple[Array, Array, Array]:
         """The units of the terms, of the targets and of √w."""

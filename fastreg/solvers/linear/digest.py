@@ -16,7 +16,7 @@ from . import normal
 from .design import Design, rounding_noise
 from .factor import Factor, factorize, inflation, minimum_norm
 from .result import LinearFit
-from .terms import Terms, pieces, tally
+from .terms import OUT_OF_RANGE, Terms, pieces, tally
 
 QR_LIKE_INFLATION = 1e3  # up to here, a Gram matrix is as good as a QR factor
 QR_ENTRIES = 1 << 13  # smaller batches go straight to QR, which then costs less than deciding
@@ -121,7 +121,7 @@ def by_qr(design: Design) -> Digest:
     M, n_rows, log_weights, merges = rows.reduce(function, _merge_roots, 8 * rows.n_features)
     if not xp.all(xp.isfinite(M)):
         largest_values(rows)
-        raise ValueError("The weighted data overflows float64. Divide it by a large unit.")
+        raise ValueError(OUT_OF_RANGE)
     require_weight(n_rows)
     return _from_matrix(design, M, (n_rows, log_weights), merges)
 
@@ -189,7 +189,7 @@ def factor_of(digest: Digest, alpha: float = 0.0) -> tuple[Factor, Array]:
             f"alpha was {digest.alpha:g} in fit and cannot be lowered afterwards. Fit again, or "
             "use partial_fit from the first batch on."
         )
-    if alpha > digest.alpha or not root.shape[0]:
+    if alpha > digest.alpha or root.shape[0] < root.shape[1]:  # wide rows would share one unit
         penalty = math.sqrt(alpha - digest.alpha) * place.eye(root.shape[1])[first:, :]
         root = xp.concat([root, penalty])
         targets = xp.concat([targets, place.zeros((penalty.shape[0], targets.shape[1]))])
@@ -205,7 +205,7 @@ def factor_of(digest: Digest, alpha: float = 0.0) -> tuple[Factor, Array]:
     factor = factorize(design, QR_LIKE_INFLATION)
     normal.refine(design, factor, EPS)
 
-    coef = minimum_norm(factor.coef, factor.null, first, x) * (y / x[:, None])
+    coef = design.in_data_units(minimum_norm(factor.coef, factor.null, first, x), 0.0)[0]
     inside = xp.sqrt(xp.maximum(factor.rss, 0.0)) * y
     residual = xp.hypot(inside, digest.outside)
     basis, null = factor.basis / x[:, None], factor.null / x[:, None]

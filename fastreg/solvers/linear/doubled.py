@@ -6,7 +6,7 @@ product are Knuth's and Dekker's; long sums extract their leading bits, after Ru
 
 import functools
 
-from ...backend import Array, namespace, place_of, products
+from ...backend import Array, namespace, place_of, products, threads
 from ...blocks import Block
 from ..arrays import dots
 from .design import Design
@@ -16,6 +16,9 @@ from .terms import Terms
 Pair = tuple[Array, Array]
 
 MAX_PASSES = 8
+SLICE_ENTRIES = (
+    1 << 15
+)  # the sums make some ten temporaries of this size, which should fit in cache
 
 
 def two_sum(a: Array, b: Array) -> Pair:
@@ -71,6 +74,21 @@ def _merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, Array, Ar
     return *_plus((a[0], a[1]), (b[0], b[1])), a[2] + b[2]
 
 
+def _in_slices(terms: Terms, coef: Pair, block: Block) -> tuple[Array, ...]:
+    """`_gradient_sums`, taken a few rows at a time where the cache matters."""
+    X, Y, w = block
+    if not place_of(Y).is_host:
+        return _gradient_sums(terms, coef, block)
+
+    def on_slice(rows: slice) -> tuple[Array, ...]:
+        return _gradient_sums(
+            terms, coef, Block(X[rows, :], Y[rows, :], None if w is None else w[rows])
+        )
+
+    slices = threads.spans(X.shape[0], max(16, SLICE_ENTRIES // (X.shape[1] + 1)))
+    return threads.fold(on_slice, _merge, slices, False)
+
+
 def refine(design: Design, factor: Factor, size: Array, aim: float) -> tuple[Array, Array]:
     """Return slopes and intercept whose error is below aim · size. The factor is updated too."""
     xp, shift, first = design.xp, design.terms.shift, design.first
@@ -79,7 +97,7 @@ def refine(design: Design, factor: Factor, size: Array, aim: float) -> tuple[Arr
     penalty = (design.penalty * xp.ones_like(shift))[:, None]
 
     for _ in range(MAX_PASSES):
-        function = functools.partial(_gradient_sums, design.terms, coef)
+        function = functools.partial(_in_slices, design.terms, coef)
         high, low, squares = design.rows.reduce(function, _merge)
         gradient = _plus(
             (high[1:, :], low[1:, :]), _times(-shift[:, None], (high[0, :], low[0, :]))

@@ -13,6 +13,7 @@ from .design import ARITHMETIC_NOISE, THREAD_COPY_FEATURES, Design, Probe
 from .factor import Factor, factorize, inflation, well_conditioned
 from .normal import MAX_PASSES, REFINED_ERROR
 from .result import LinearFit
+from .terms import in_pieces
 
 MAX_INFLATION = 1e5  # beyond it, rounding in X'a leaks out of the row space, past refinement
 
@@ -103,7 +104,9 @@ class Transposed:
             P = products.transposed_times(X, a)
             return X @ P, P.T @ P
 
-        cross, gram = self._rows().reduce(on_block, min_rows=256)
+        if not V.shape[1]:
+            return Probe(V, V[:0, :], self.squares)
+        cross, gram = self._rows().reduce(lambda block: in_pieces(on_block, block), min_rows=256)
         return Probe(self.centre(cross), gram, self.squares)
 
 

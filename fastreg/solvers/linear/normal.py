@@ -25,6 +25,8 @@ MAX_PASSES = 8
 # A float32 Gram matrix takes half the time. It is tried on large, well-conditioned data.
 SINGLE_EPS = 2.0**-24
 SINGLE_MIN_FEATURES = {"float32": 24, "float64": 200}  # by input: narrower ones wait on memory
+SINGLE_MIN_PRODUCTS = 1e9  # a cheaper Gram matrix does not repay the trial on a sample
+SINGLE_ROWS_PER_FEATURE = 8192  # with fewer, the rounding of its entries does not average out
 SINGLE_MAX_INFLATION = {True: 30.0, False: 1e4}  # by whether standard errors will rest on it
 
 
@@ -55,6 +57,8 @@ def solve(design: Design, factor: Factor, eps: float, exact_rss: bool) -> tuple[
 
     if factor.last_step is None:
         error = eps * vif * max(1.0, y_share)
+        if coarse:
+            error *= max(1.0, SINGLE_ROWS_PER_FEATURE * rows.n_features / design.n_rows) ** 0.5
         lost = 4 * eps * (size * size + design.squares)
         if exact_rss and xp.any(lost > max(RSS_ERROR, 1e3 * eps) * factor.rss):
             error = math.inf
@@ -124,7 +128,8 @@ def may_use_single(design: Design, for_inference: bool) -> bool:
     if not isinstance(rows, ArrayRows) or rows.is_sparse or not rows.place.is_host:
         return False
     n, d = rows.n_rows, rows.n_features
-    large = d >= SINGLE_MIN_FEATURES["float32" if narrow else "float64"] and n * d * d > 1e9
+    large = d >= SINGLE_MIN_FEATURES["float32" if narrow else "float64"]
+    large = large and n * d * d > SINGLE_MIN_PRODUCTS
     return large and n > 16 * d and (narrow or not for_inference) and design.gram is None
 
 

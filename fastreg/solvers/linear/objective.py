@@ -1,8 +1,10 @@
 """The textbook's cost J(θ), in features that are centred and scaled without touching the data."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ...backend import Array, namespace
+from ...backend import Array, namespace, place_of
 from ..arrays import dots, plus_diagonal, ratio
 from .design import Design
 from .factor import factorize, minimum_norm
@@ -10,6 +12,14 @@ from .normal import MAX_INFLATION
 
 POWER_STEPS = 8  # a rough largest curvature will do: descent corrects it as it goes
 SCALED_WIDE_PENALTIES = 10  # wide data is scaled if the typical column is within this of alpha
+
+
+def largest_eigenvalue(times: Callable[[Array], Array], like: Array) -> float:
+    """A lower bound by power iteration, for a matrix that multiplies arrays as tall as `like`."""
+    V = place_of(like).normal((like.shape[0], 1))
+    for _ in range(POWER_STEPS):
+        V = times(ratio(V, dots(V, V) ** 0.5))
+    return float(dots(V, V)[0]) ** 0.5
 
 
 class Scaling(NamedTuple):
@@ -42,8 +52,14 @@ class Objective:
         squares = design.diagonal[first:]
         self.spread = xp.maximum(squares - design.totals * mean, 0.0)
         varies = self.spread > xp.maximum(design.noise[first:] ** 2, 1e-13 * squares)
+        self.expected = math.inf  # a curvature that the scales alone show H to have
         scale = xp.sqrt(self._scaled_squares(varies) / weight)
         self.scaling = Scaling(mean, xp.where(varies, ratio(1.0, scale), 0.0)[:, None])
+
+        # Scaled steps leave the row space, and among collinear columns only the penalty leads back.
+        self.pull = math.inf  # the least curvature that it gives, where that matters
+        if design.alpha and self.expected == math.inf and xp.any(varies):
+            self.pull = float(xp.min((design.penalty / (self.spread + design.penalty))[varies]))
 
         self.b = self._from_terms(design.cross)
         self.at_zero = (design.squares - first * design.y_totals**2 / weight) / (2 * weight)
@@ -63,7 +79,12 @@ class Objective:
         penalty = design.term_penalties[-1] if design.alpha else 0.0
         if lengths[lengths.shape[0] // 2] <= SCALED_WIDE_PENALTIES * penalty:
             return squares
-        return xp.mean(squares[varies]) * xp.ones_like(squares)
+        # The longest columns cannot span more rows than their number; the rest falls to the others.
+        common, short = xp.mean(squares[varies]), max(1, lengths.shape[0] - design.n_rows)
+        self.expected = float(
+            (xp.sum(lengths[:short]) / min(short, design.n_rows) + penalty) / common
+        )
+        return common * xp.ones_like(squares)
 
     def _from_terms(self, cross: Array) -> Array:
         design = self.design
@@ -87,11 +108,9 @@ class Objective:
         return self.xp.maximum(self.at_zero + 0.5 * dots(theta, gradient - self.b), 0.0)
 
     def estimate_largest(self) -> None:
-        """Power iteration for the largest curvature, which limits the step."""
-        V = self.design.place.normal((self.b.shape[0], 1))
-        for _ in range(POWER_STEPS if self.H is None else 0):
-            V = self.curvature(ratio(V, self.xp.sqrt(dots(V, V))))
-            self.largest = max(self.largest, float(dots(V, V)[0]) ** 0.5)
+        """Learn the largest curvature, which limits the step."""
+        if self.H is None:
+            self.largest = max(self.largest, largest_eigenvalue(self.curvature, self.b))
 
     def keep_hessian(self) -> None:
         """Form H, so that the same steps need no more passes, and learn its extreme eigenvalues."""

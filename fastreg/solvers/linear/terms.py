@@ -4,15 +4,17 @@ They all concern the terms A = [1, X - shift] and the targets Y - y_shift. The s
 means: they keep large offsets out of the sums, and the column of ones takes up the remainder.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...backend import Array, namespace, place_of, products, threads
 from ...backend.places import is_sparse
 from ...blocks import Block, add
-from ..arrays import dots
+from ..arrays import dots, ratio
 
 DENSE_SHARE = 0.08  # fuller sparse blocks multiply faster by BLAS, a few rows at a time
+OUT_OF_RANGE = "The fit leaves the range of float64. Give X, y and the weights units nearer to 1."
 
 
 class Units(NamedTuple):
@@ -21,6 +23,14 @@ class Units(NamedTuple):
     x: Array
     y: Array
     w: Array
+
+    def restore(self, slopes: Array) -> Array:
+        """Slopes in the data's own units, which float64 must be able to hold."""
+        unit = self.y / self.x[:, None]
+        restored = slopes * unit
+        if not namespace(unit).all(abs(ratio(restored, unit) - slopes) < 1e-9 * (1 + abs(slopes))):
+            raise ValueError(OUT_OF_RANGE)
+        return restored
 
 
 class Sums(NamedTuple):
@@ -69,7 +79,7 @@ class Terms:
         X = block.X
         if is_sparse(X) and X.nnz < DENSE_SHARE * X.shape[0] * X.shape[1]:
             return self._sparse_sums(block)
-        return threads.fold(lambda piece: self._dense_sums(piece, dtype), add, pieces(block), False)
+        return in_pieces(lambda piece: self._dense_sums(piece, dtype), block)
 
     def _dense_sums(self, block: Block, dtype: Any) -> tuple[Any, ...]:
         X, Y, w = self.in_units(block)
@@ -134,6 +144,11 @@ def tally(block: Block) -> tuple[int, float]:
         return block.Y.shape[0], 0.0
     xp, counts = namespace(block.w), block.w > 0
     return int(xp.count_nonzero(counts)), float(xp.sum(xp.log(xp.where(counts, block.w, 1.0))))
+
+
+def in_pieces(function: Callable[[Block], tuple[Any, ...]], block: Block) -> tuple[Any, ...]:
+    """Add up function(piece), for a function that makes long dense rows of a sparse block's."""
+    return threads.fold(function, add, pieces(block), False)
 
 
 def pieces(block: Block) -> list[Block]:
