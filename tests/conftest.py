@@ -6,9 +6,11 @@ from pathlib import Path
 import array_api_strict
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import fastreg
 from fastreg.backend import HOST, Place, places
+from fastreg.blocks import rows, table
 
 
 @pytest.fixture(params=["numpy", "strict", "cupy"])
@@ -27,6 +29,18 @@ def xp(request):
 
     put.place, put.name = place, request.param
     return put
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Cut a few thousand rows into many blocks on three threads, as only large data would be."""
+    monkeypatch.setattr(rows, "HOST_BLOCK_BYTES", (1 << 13, 1 << 13))
+    monkeypatch.setattr(rows, "DEVICE_BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr(rows, "SPARSE_BLOCK_ENTRIES", 1 << 10)
+    monkeypatch.setattr(rows, "THREADED_BYTES", 0)
+    monkeypatch.setattr(table, "COPY_BYTES", 0)
+    with threadpool_limits(3, "blas"):
+        yield
 
 
 @pytest.fixture

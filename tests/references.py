@@ -28,6 +28,18 @@ def make(solver, alpha=0.0, **options):
     return LinearRegression(solver=solver, **options)
 
 
+def tolerance(solver):
+    """The relative error that a solver's defaults promise on ordinary data."""
+    return 1e-5 if solver.startswith("gd-") else 1e-9
+
+
+def assert_model(model, expected, tol=1e-9):
+    """A linear model has the expected coefficients and intercept."""
+    coef, intercept = fitted(model)
+    assert error(coef, expected[0]) < tol
+    assert np.abs(intercept - expected[1]).max() < tol * np.abs(np.append(*expected)).max() * 10
+
+
 def fitted(model):
     """A linear model's coefficients and intercept, on the host."""
     return to_host(model.coef_), to_host(model.intercept_)

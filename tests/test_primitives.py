@@ -1,0 +1,110 @@
+"""Each primitive, on every layout and backend, against the formula that it stands for."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from references import error
+
+from fastreg.backend import linalg, panels, products, sparse, threads, to_host
+from fastreg.blocks import ArrayRows
+from fastreg.blocks.table import ColumnTable
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "strided": lambda X: X.repeat(2, axis=1)[:, ::2],
+    "reversed": lambda X: X[::-1].copy()[::-1],
+}
+
+
+@pytest.fixture(params=[*LAYOUTS, "portable"])
+def lay(request):
+    if request.param != "portable":
+        return LAYOUTS[request.param], np.asarray
+    import array_api_strict as strict
+
+    return (lambda X: strict.asarray(X, device=strict.Device("device1")),) * 2
+
+
+@pytest.mark.parametrize(("m", "d", "k"), [(1, 1, 1), (700, 9, 2), (1283, 3, 17), (1283, 70, 1)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("shifted", "weighted"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_the_augmented_gram_matrix(rng, lay, m, d, k, dtype, shifted, weighted):
+    X, Y = rng.normal(size=(m, d)).astype(dtype), rng.normal(size=(m, k))
+    shift, y_shift, w = shifted * rng.normal(size=d), rng.normal(size=k), rng.random(m) ** weighted
+    matrix, put = lay
+    A, B = np.c_[np.ones(m), X - shift], Y - y_shift
+    expected = (A.T * w) @ A, (A.T * w) @ B, w @ B**2
+    arguments = matrix(X), matrix(Y), put(shift), put(y_shift), put(w) if weighted else None
+    for precision, tol in ((arguments[0].dtype, 1e-5), (arguments[1].dtype, 1e-13)):
+        got = products.augmented_gram(*arguments, precision)
+        assert max(map(error, got, expected)) < tol
+    assert error(products.augment(*arguments, precision), np.c_[A, B] * w[:, None] ** 0.5) < 1e-15
+
+
+@pytest.mark.parametrize(("m", "d"), [(5, 2), (600, 7), (1100, 130)])
+def test_block_primitives(rng, lay, m, d):
+    X, P, row, w = rng.normal(size=(m, d)), rng.random((m, 3)), rng.random(d), rng.random(m)
+    (matrix, put), chosen = lay, np.array([3, 0, 3])
+    for A, put in ((matrix(X), lay[1]), (scipy.sparse.csr_array(X), np.asarray)):
+        for got, expected in [
+            (products.subtract_row(A, put(row)), X - row),
+            (products.scale_columns(A, put(row)), X * row),
+            (products.transposed_times(A, put(P)), X.T @ P),
+            (products.column_squares(A), (X**2).sum(axis=0)),
+            (products.column_squares(A, put(w)), w @ X**2),
+            (products.largest_in_columns(A), np.abs(X).max(axis=0)),
+            (products.take_rows(A, chosen), X[chosen]),
+            (products.gram(A), X.T @ X),
+        ]:
+            assert error(products.dense(got), expected) < 1e-13
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_panels_of_every_width(rng, order):
+    for d in range(2, panels.MAX_WIDTH + 1):
+        A = np.array(rng.integers(-9, 9, (2 * panels.ROWS + d % 3, d)), float, order=order)
+        np.testing.assert_array_equal(panels.gram(A), A.T @ A)
+        np.testing.assert_array_equal(panels.product(A[:, : d % 4], A), A[:, : d % 4].T @ A)
+
+
+def test_factorisations(xp, rng):
+    A = rng.normal(size=(20, 6))
+    S = A.T @ A
+    U = linalg.cholesky(xp(S))
+    assert error(U, np.linalg.cholesky(S).T) < 1e-14
+    assert error(linalg.invert_upper(U) @ U, np.eye(6)) < 1e-14
+    assert error(abs(linalg.qr_root(xp(A))), abs(to_host(U))) < 1e-14
+    assert linalg.cholesky(xp(-S)) is None
+    assert linalg.pivots_above_one(xp(np.diag([0.5, 3, 9, 1]))) == [2, 1]
+
+
+def test_sparse_row_slices_share_memory(rng):
+    X = scipy.sparse.random_array((500, 30), density=0.3, rng=rng, format="csr")
+    part = sparse.row_slice(X, slice(100, 110))
+    assert np.shares_memory(part.data, X.data)
+    np.testing.assert_array_equal(part.toarray(), X.toarray()[100:110])
+
+
+def test_a_column_table_reads_rows_and_columns(rng):
+    X = rng.integers(0, 9, (10, 4))
+    table = ColumnTable([X[:, j].astype(t) for j, t in enumerate("bfid")], float)
+    np.testing.assert_array_equal(table[2:5, :], X[2:5])
+    np.testing.assert_array_equal(table.T[1:3, :], X.T[1:3])
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("parallel", [False, True])
+def test_threads_keep_the_order_of_the_items(parallel):
+    items = list(range(50))
+    assert threads.fold(lambda i: [i], list.__add__, items, parallel) == items
+    assert threads.each(lambda i: i, items, parallel) == items
+
+
+@pytest.mark.parametrize("limit", [1, 1 << 26])
+def test_a_shuffle_holds_every_row_once(monkeypatch, limit):
+    monkeypatch.setattr("fastreg.blocks.rows.MAX_BLOCK_BYTES", limit)
+    X = np.arange(1003.0)[:, None]
+    seen = np.concatenate([batch.X for batch in ArrayRows(X, X).shuffled(100, 0)])
+    assert not np.array_equal(seen, X)
+    np.testing.assert_array_equal(np.sort(seen, axis=0), X)
