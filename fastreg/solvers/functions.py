@@ -2,11 +2,15 @@
 
 from typing import Any
 
-from ..backend import quiet
+from ..backend import Array, quiet
+from ..blocks import ArrayRows
+from ..blocks.inputs import array_rows, query_rows
 from ..blocks.lazy import as_rows
 from .linear import choice, descent
 from .linear.design import Design
 from .linear.result import LinearFit
+from .local import fitting
+from .local.model import LocalFit
 from .settings import descent_settings, flag, number
 
 
@@ -48,3 +52,50 @@ def gradient_descent(
     with quiet():
         rows = as_rows(X, y, sample_weight, backend)
         return descent.solve(Design(rows, alpha, fit_intercept), settings).shaped_like(rows)
+
+
+def lwlr(
+    X: Any,
+    y: Any,
+    queries: Any,
+    sample_weight: Any = None,
+    *,
+    bandwidth: Any = "auto",
+    kernel: str = "gaussian",
+    degree: int = 1,
+    fit_intercept: bool = True,
+    backend: str | None = None,
+) -> Array:
+    """The locally weighted fit of y on X, at each row of `queries`."""
+    with quiet():
+        rows = array_rows(X, y, sample_weight)
+        fit, _ = fitting.lwlr(rows, bandwidth, kernel, degree, fit_intercept, backend)
+        return _local_fits(fit, rows, queries, backend)
+
+
+def loess(
+    X: Any,
+    y: Any,
+    queries: Any,
+    sample_weight: Any = None,
+    *,
+    span: float = 0.75,
+    degree: int = 2,
+    robust_iterations: int = 0,
+    normalize: bool = True,
+    backend: str | None = None,
+) -> Array:
+    """R's LOESS fit of y on X, at each row of `queries`."""
+    with quiet():
+        rows = array_rows(X, y, sample_weight)
+        fit = fitting.r_loess(rows, span, degree, robust_iterations, normalize, backend)
+        return _local_fits(fit, rows, queries, backend)
+
+
+def _local_fits(fit: LocalFit, rows: ArrayRows, points: Any, backend: str | None) -> Array:
+    queries = query_rows(points)
+    renamed = rows.names and queries.names and list(rows.names) != list(queries.names)
+    if renamed or queries.n_features != rows.n_features:
+        raise ValueError("X and the queries differ in their columns. Pass the same ones, in order.")
+    predictor, Q = fitting.prepare(fit, queries, backend, {})
+    return fitting.for_user(predictor.predict(Q), queries, rows.y_is_vector)

@@ -1,0 +1,163 @@
+"""One feature and a polynomial kernel: exact moments in O(rows + queries), from prefix sums.
+
+On either side of a query the kernel is a polynomial in x, so a moment is a combination of sums of
+powers over a stretch of the sorted rows. Powers are taken about the middle of each run of nearby
+queries, which keeps the combination from cancelling.
+"""
+
+import functools
+import math
+
+from ...backend import Array, threads, to_host
+from . import systems
+from .problem import Problem
+
+RUN_WIDTH = 0.5  # in radii: wider runs share more sums and cancel more digits
+MIN_PAIRS = 1 << 15  # a run with fewer pairs of rows and queries is left to the next stage
+QUERY_BATCH = 4096
+
+
+def applies(problem: Problem) -> bool:
+    polynomial = problem.polynomial
+    return problem.kernel.is_compact and polynomial.n_features == 1 and polynomial.intercept
+
+
+def radii(problem: Problem, q: Array) -> Array:
+    """Each query's radius, in the data's units."""
+    place, geometry, m = problem.place, problem.geometry, problem.neighbours
+    xp, x = place.xp, geometry.X[0, :]
+    if m is None:
+        return geometry.scale[0, 0] * xp.ones_like(q)
+    if geometry.counts is not None:
+        ends = xp.cumulative_sum(geometry.counts)
+        x = xp.take(x, xp.searchsorted(ends, place.arange(int(ends[-1])), side="right"))
+    # A window of m rows moves on once the query passes the midpoint of its ends. The window before
+    # and the one after settle any doubt that the midpoint's rounding leaves.
+    last = x.shape[0] - m
+    start = (
+        xp.searchsorted(x[:last] / 2 + x[m:] / 2, q) if last else xp.zeros_like(q, dtype=xp.int64)
+    )
+    starts = (xp.maximum(start - 1, 0), start, xp.minimum(start + 1, last))
+    reaches = (xp.maximum(q - xp.take(x, s), xp.take(x, s + (m - 1)) - q) for s in starts)
+    return functools.reduce(xp.minimum, reaches) * problem.stretch
+
+
+def stage(problem: Problem, Q: Array) -> Array | None:
+    """The queries must be sorted."""
+    xp, q, x = problem.place.xp, Q[0, :], problem.geometry.X[0, :]
+    if not applies(problem) or q.shape[0] < 32 or q.shape[0] * problem.n_rows < 16 * MIN_PAIRS:
+        return None
+    h = radii(problem, q)
+    cuts = xp.stack(
+        [xp.searchsorted(x, q - h), xp.searchsorted(x, q), xp.searchsorted(x, q + h, side="right")]
+    )
+
+    def on_run(run: slice) -> tuple[Array, Array]:
+        members = problem.place.arange(run.stop - run.start) + run.start
+        return members, _answer_run(problem, q[run], h[run], cuts[:, run])
+
+    runs = _runs(to_host(q), to_host(h), to_host(cuts[2, :] - cuts[0, :]))
+    return problem.gather(q.shape[0], problem.each(on_run, runs, 50 * problem.n_rows))
+
+
+def _runs(q: Array, h: Array, held: Array) -> list[slice]:
+    """The runs of queries that repay their prefix sums. A radius changes no faster than its query."""
+    ends = q.searchsorted(q + RUN_WIDTH * h / 1.25, side="right")
+    runs, start = [], 0
+    while start < len(q):
+        stop = int(ends[start])
+        if (stop - start) * held[start] >= MIN_PAIRS and stop - start >= 4:
+            runs.append(slice(start, stop))
+        start = stop
+    return runs
+
+
+@functools.cache
+def _shift_table(polynomial: tuple[float, ...], side: int) -> list[list[float]]:
+    """Row j, times the powers of t, is the coefficient of v**j in polynomial(side · (v + t))."""
+    n = len(polynomial)
+    signed = [c * side**i for i, c in enumerate(polynomial)] + [0.0] * n
+    return [[signed[j + e] * math.comb(j + e, j) for e in range(n)] for j in range(n)]
+
+
+def _squared(polynomial: tuple[float, ...]) -> tuple[float, ...]:
+    out = [0.0] * (2 * len(polynomial) - 1)
+    for i, a in enumerate(polynomial):
+        for j, b in enumerate(polynomial):
+            out[i + j] += a * b
+    return tuple(out)
+
+
+def _powers(problem: Problem, first: Array, base: Array, count: int) -> Array:
+    """first · base**j for j < count, along a new first axis."""
+    rows = [first]
+    for _ in range(count - 1):
+        rows.append(rows[-1] * base)
+    return problem.place.xp.stack(rows)
+
+
+class _Sums:
+    """Prefix sums of series · u**j over a run's rows, which give the moments under one kernel."""
+
+    def __init__(
+        self, problem: Problem, polynomial: tuple[float, ...], series: Array, u: Array
+    ) -> None:
+        self.problem, self.size = problem, len(polynomial)
+        place, self.top = problem.place, 2 * problem.polynomial.degree
+        powers = _powers(problem, series, u, self.size + self.top)
+        self.sums = place.xp.cumulative_sum(powers, axis=2, include_initial=True)
+        self.tables = [place.floats(_shift_table(polynomial, side)) for side in (-1, 1)]
+
+    def moments(self, t: Array, h: Array, cuts: Array) -> Array:
+        """Σ kernel · series · u**a, shape (a, series, queries), for queries at t of radius h."""
+        problem, xp, size = self.problem, self.problem.place.xp, self.size
+        one = xp.ones_like(t)
+        shifts, scales = _powers(problem, one, -t / h, size), _powers(problem, one, 1 / h, size)
+        at_cuts = [xp.take(self.sums, cuts[i, :], axis=2) for i in range(3)]
+        total = 0.0
+        for side, table in enumerate(self.tables):
+            stretch, weights = (
+                at_cuts[side + 1] - at_cuts[side],
+                ((table @ shifts) * scales)[:, None, :],
+            )
+            parts = [
+                xp.sum(stretch[a : a + size, ...] * weights, axis=0) for a in range(self.top + 1)
+            ]
+            total = total + xp.stack(parts)
+        return total
+
+    def noise(self, terms: int) -> Array:
+        """The rounding of each term's square, over EPS: it follows the sums of all the run's rows."""
+        growth = self.size / 2 * (1 + math.sqrt(self.sums.shape[2]) / 200)
+        return growth * self.sums[0 : 2 * terms : 2, 0, -1:]
+
+
+def _answer_run(problem: Problem, q: Array, h: Array, cuts: Array) -> Array:
+    xp, polynomial, kernel = problem.place.xp, problem.polynomial, problem.kernel.polynomial
+    rows = slice(int(xp.min(cuts[0, :])), int(xp.max(cuts[2, :])))
+    x, w, p = problem.geometry.X[0, rows], problem.w[None, rows], polynomial.n_terms
+    centre = q[0] + (q[-1] - q[0]) / 2
+    unit = xp.maximum(xp.abs(x[0] - centre), xp.abs(x[-1] - centre))
+    u, t, h, cuts = (x - centre) / unit, (q - centre) / unit, h / unit, cuts - rows.start
+    first = _Sums(problem, kernel, xp.concat([w, w * problem.Y[:, rows]]), u)
+    second = None
+    if problem.variance_weights is not None:
+        second = _Sums(problem, _squared(kernel), problem.variance_weights[None, rows], u)
+
+    def on_batch(span: slice) -> Array:
+        where = t[span], h[span], cuts[:, span]
+        found = first.moments(*where)
+        targets = xp.reshape(xp.permute_dims(found[:p, 1:, :], (1, 0, 2)), (-1, found.shape[2]))
+        moments = systems.Moments(
+            xp.concat([found[:, 0, :], targets]),
+            second and second.moments(*where)[:, 0, :],
+            first.noise(p),
+            polynomial.terms(t[None, span]),
+            xp.reshape(centre, (1, 1)),
+            xp.reshape(unit, (1, 1)),
+            second.noise(p) if second else 0.0,
+        )
+        return systems.answer(problem, moments)
+
+    batches = threads.spans(q.shape[0], problem.tile_entries(QUERY_BATCH))
+    return xp.concat([on_batch(span) for span in batches], axis=1)
