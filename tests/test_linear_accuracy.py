@@ -211,3 +211,23 @@ def test_solver_names_what_ran(rng):
     ran = [LinearRegression(solver=s).fit(*tall).solver_ for s in ("auto", "normal", "qr", "cg")]
     assert ran == ["normal", "normal", "qr", "cg"]
     assert Ridge().fit(*wide).solver_ == "dual"
+
+
+@pytest.mark.parametrize("condition", [1e6, 1e9, 1e12])
+def test_a_large_residual_beside_ill_conditioned_columns(rng, condition):
+    """The first solution has no correct digit, so refinement must not give up on its first step."""
+    X = planted(rng, 30, 4, condition)
+    X = np.r_[X, X]
+    noise = 1e3 * rng.integers(-9, 9, 30)
+    y = np.round(X @ rng.normal(size=4) * 2**36) / 2**36 + np.r_[noise, -noise]
+    # Doubled precision leaves ε² · condition² times the residual's length.
+    bound = 2.0**-104 * condition**2 * np.linalg.norm(y) + 1e-14
+    assert error(LinearRegression().fit(X, y).coef_, exact_fit(X, y)[0]) < bound
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_wide_data_with_huge_offsets_and_no_intercept_is_interpolated(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(15, 30)) * 10 ** rng.uniform(-2, 6, 30), rng.normal(size=15)
+    X[:, :2] += [1e12, 1e10]
+    assert error(LinearRegression(fit_intercept=False).fit(X, y).predict(X), y) < 1e-8

@@ -96,7 +96,7 @@ def refine(design: Design, factor: Factor, size: Array, aim: float) -> tuple[Arr
     coef, previous = (high, xp.zeros_like(high)), 1.0
     penalty = (design.penalty * xp.ones_like(shift))[:, None]
 
-    for _ in range(MAX_PASSES):
+    for done in range(MAX_PASSES):
         function = functools.partial(_in_slices, design.terms, coef)
         high, low, squares = design.rows.reduce(function, _merge)
         gradient = _plus(
@@ -114,7 +114,7 @@ def refine(design: Design, factor: Factor, size: Array, aim: float) -> tuple[Arr
         factor.coef, factor.rss = factor.coef + step, squares - dots(z, z)
 
         change = float(xp.max(xp.max(xp.abs(design.norms[:, None] * step), axis=0) / size))
-        if 100 * change * change <= aim * previous or change > previous / 2:
+        if 100 * change * change <= aim * previous or (done and change > previous / 2):
             break
         previous = change
     return coef[0][1:, :], coef[0][0, :]

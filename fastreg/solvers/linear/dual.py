@@ -16,6 +16,8 @@ from .result import LinearFit
 from .terms import in_pieces
 
 MAX_INFLATION = 1e5  # beyond it, rounding in X'a leaks out of the row space, past refinement
+DOMINANT = 1e-3  # a step mends the parts of the residual that are within this of the largest
+PATIENCE = 3  # steps in a row that may fail to halve the residual
 
 
 class Transposed:
@@ -150,14 +152,18 @@ def _in_row_space(B: Transposed, factor: Factor, y: Array, alpha: float) -> Arra
     if not r:
         return B.spread(factor.basis @ z)
     Q, R = xp.linalg.qr(xp.concat([factor.root.T, math.sqrt(alpha) * place.eye(r)]))
-    inverse, residual, slopes, previous = linalg.invert_upper(R), y, 0.0, math.inf
-    for _ in range(MAX_PASSES):
-        step = inverse @ (Q[:n, :].T @ residual - math.sqrt(alpha) * (Q[n:, :].T @ z))
+    inverse, left, slopes = linalg.invert_upper(R), Q[:n, :].T @ y, 0.0
+    best, least, misses = None, math.inf, 0
+    for _ in range(2 * MAX_PASSES):
+        step = inverse @ left
         z, slopes = z + step, slopes + B.spread(factor.basis @ step)
-        residual = y - B.gather(slopes)
-        moved = factor.root.T @ step
-        change = float(xp.max(dots(moved, moved) / (dots(y, y) + TINY))) ** 0.5
-        if change < REFINED_ERROR or change > previous / 2:
+        left = Q[:n, :].T @ (y - B.gather(slopes)) - math.sqrt(alpha) * (Q[n:, :].T @ z)
+        size = float(xp.max(dots(left, left) / (dots(y, y) + TINY))) ** 0.5
+        misses = 0 if size < least / 2 else misses + 1
+        if best is None or size < least:
+            best, least = slopes, size
+        if least < ARITHMETIC_NOISE or misses > (0 if least < REFINED_ERROR else PATIENCE):
             break
-        previous = change
-    return slopes
+        # A step along a short direction spills rounding into the long ones, so those go alone.
+        left = xp.where(xp.abs(left) > DOMINANT * xp.max(xp.abs(left), axis=0), left, 0.0)
+    return best

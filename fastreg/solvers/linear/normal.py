@@ -74,13 +74,13 @@ def solve(design: Design, factor: Factor, eps: float, exact_rss: bool) -> tuple[
 def refine(design: Design, factor: Factor, aim: float) -> None:
     """Iterative refinement: solve again for the residual, one pass a step."""
     xp, previous = design.xp, 1.0
-    for _ in range(MAX_PASSES):
+    for done in range(MAX_PASSES):
         measured = design.probe(-factor.coef, design.rows.n_targets)
         z = factor.basis.T @ measured.cross
         step = factor.basis @ z
         factor.coef, factor.rss = factor.coef + step, measured.squares - dots(z, z)
         change = float(xp.max(_length(design, step) / (_length(design, factor.coef) + TINY)))
-        if 10 * change * change <= aim * previous or change > previous / 2:
+        if 10 * change * change <= aim * previous or (done and change > previous / 2):
             return
         previous = change
 
