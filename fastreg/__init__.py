@@ -1,10 +1,6 @@
 """Fast, accurate regression on NumPy and CuPy."""
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
-
-from . import metrics, solvers
+from . import metrics, plot, solvers
 from .backend import available_backends
 from .estimators.gradient import GDRegressor
 from .estimators.least_squares import LinearRegression, Ridge
@@ -24,16 +20,7 @@ __all__ = [
     "available_backends",
     "load",
     "metrics",
+    "plot",
     "save",
     "solvers",
 ]
-
-if TYPE_CHECKING:
-    from . import plot as plot
-else:
-
-    def __getattr__(name: str) -> ModuleType:
-        """Import `fastreg.plot` on first use, since matplotlib is optional and slow to load."""
-        if name == "plot":
-            return importlib.import_module(".plot", __name__)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -32,7 +32,7 @@ def test_abalone_held_out_error(xp, reference_data, k, expected):
 
 def test_every_loess_case_matches_r(xp, reference_data):
     def read(name):
-        return pd.read_csv(reference_data / "r" / f"{name}.csv", float_precision="round_trip")
+        return pd.read_csv(reference_data / "r" / f"{name}.csv")
 
     cases, fitted, predicted = read("loess_cases"), read("loess_fitted"), read("loess_predict")
     cases = cases[cases.n_warnings == 0]

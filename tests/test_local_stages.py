@@ -113,7 +113,7 @@ def test_elimination_alone(xp, rng, monkeypatch, degree, intercept):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_weights_of_any_range_give_the_exact_fit(xp, seed):
-    """Rows on a grid: the heavy ones are tied or collinear, and far lighter ones decide the rest."""
+    """Rows on a grid: the heavy ones are tied or collinear, and light ones decide the rest."""
     rng = np.random.default_rng(seed)
     d, degree = 2 + seed % 2, 1 + (seed in (0, 2))
     X, y = rng.integers(0, 5, (60, d)).astype(float), rng.normal(size=60)

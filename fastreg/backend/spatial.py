@@ -15,7 +15,7 @@ SMALLEST_GROUP = 24  # splitting a smaller group costs more than leaving its out
 
 
 def groups(points: Array, size: int, width: float) -> list[Array]:
-    """Indices of compact groups: up to `size` points, in a box of sides up to `width` if it pays."""
+    """Indices of compact groups: up to `size` points, within a box of side `width` if that pays."""
     place, host = place_of(points), to_host(points)
     done, open_groups = [], [np.arange(host.shape[1])]
     while open_groups:
@@ -48,7 +48,7 @@ class Neighbours:
         return KDTree(self.rows.T, balanced_tree=False)
 
     def prepare(self, n_queries: int, m: int) -> int:
-        """Get ready for so many queries, and return the entries that each needs while it is found."""
+        """Get ready for so many queries. Return the array entries that finding each takes."""
         d, n = self.rows.shape
         pays = n_queries * n > TREE_MIN_PAIRS and n_queries > 200 and 40 * m < n
         if type(self.rows) is np.ndarray and 1 < d <= TREE_MAX_FEATURES and pays:
@@ -81,7 +81,7 @@ class Neighbours:
 
 
 def _window_starts(x: Array, queries: Array, m: int) -> Array:
-    """Bisect for the first of the m nearest among sorted x: it moves on while the next is nearer."""
+    """Bisect for the first of the m nearest among sorted x."""
     xp = namespace(x)
     high = xp.minimum(xp.searchsorted(x, queries), x.shape[0] - m)
     low = xp.maximum(high - m, 0)

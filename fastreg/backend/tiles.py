@@ -28,6 +28,14 @@ def multiply_into(out: Array, rows: slice, a: Array, b: Array) -> None:
         out[rows, ...] = a * b
 
 
+def sum_of_products(a: Array, b: Array, axis: int = 0) -> Array:
+    """sum(a * b, axis) for arrays of equally many dimensions, without storing the products."""
+    if type(a) is np.ndarray and a.size > 1 << 12:
+        axes = list(range(a.ndim))
+        return np.einsum(a, axes, b, axes, [i for i in axes if i != axis])
+    return namespace(a).sum(a * b, axis=axis)
+
+
 def distances(A: Array, B: Array) -> Array:
     """Between the columns of A (d, a) and of B (d, b), from differences: exact near zero too."""
     xp = namespace(A)
@@ -95,7 +103,7 @@ def put_columns_(out: Array, columns: Array, values: Array) -> Array:
 
 
 def solve_stack(M: Array, R: Array) -> Array:
-    """Solve M[:, :, i] @ x = R[:, :, i] for nearly positive definite systems along the last axis."""
+    """Solve M[:, :, i] @ x = R[:, :, i] for each i. M is nearly positive definite."""
     xp, p = namespace(M), M.shape[0]
     if p > ELIMINATED_SIZE or M.shape[2] < 16 * p:
         M, R = (xp.permute_dims(A, (2, 0, 1)) for A in (M, R))

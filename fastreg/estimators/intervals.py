@@ -18,7 +18,7 @@ def checked_level(level: Any) -> float:
 
 
 def new_row_deviations(kind: str, sample_weight: Any, queries: ArrayRows) -> Array:
-    """Each new observation's own scatter, in residual deviations: none for a confidence interval."""
+    """Each new observation's own scatter in residual deviations, or none for the mean."""
     home, w = queries.home, as_weights(queries.home, sample_weight, queries.n_rows)
     if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
         return home.zeros(1)

@@ -1,4 +1,4 @@
-"""A sparse grid: points sorted into cells, found again by integer keys, and cut into equal chunks."""
+"""A sparse grid: points sorted into cells, found by integer keys, and cut into equal chunks."""
 
 from dataclasses import dataclass
 
@@ -29,13 +29,19 @@ class Grid:
     def stride(self, axis: int) -> int:
         return self.span ** (self.width.shape[0] - 1 - axis)
 
-    def keys(self, points: Array, margin: int) -> tuple[Array, Array]:
-        """Each point's key, and whether it lies `margin` cells clear of the parked ones."""
+    def _cells(self, points: Array) -> Array:
+        return place_of(points).xp.floor(points / self.width) - self.middle
+
+    def keys(self, points: Array) -> Array:
         xp, limit = place_of(points).xp, self.span // 4
-        cells = xp.floor(points / self.width) - self.middle
-        clear = xp.all(xp.abs(cells) < limit - margin, axis=0)
-        cells = xp.astype(xp.minimum(xp.maximum(cells, -limit), limit), xp.int64) + 2 * limit
-        return sum(cells[j, :] * self.stride(j) for j in range(cells.shape[0])), clear
+        cells = xp.astype(xp.minimum(xp.maximum(self._cells(points), -limit), limit), xp.int64)
+        return sum((cells[j, :] + 2 * limit) * self.stride(j) for j in range(cells.shape[0]))
+
+    def is_inside(self, points: Array, margin: int) -> Array:
+        """Whether each point is in an exact cell, `margin` cells clear of the parked ones."""
+        xp = place_of(points).xp
+        limit = xp.where(xp.abs(self.middle) < 2.0**44, self.span // 4 - margin, 0 * self.middle)
+        return xp.all(xp.abs(self._cells(points)) < limit, axis=0)
 
     def within(self, points: Array) -> Array:
         """Each point's place in its cell, from -1 to 1."""
@@ -65,7 +71,7 @@ class Cells:
 
 
 class Chunks:
-    """Each cell's points in chunks of one size, so that many cells go through one batched matmul."""
+    """Each cell's points in chunks of one size, so that one matmul serves many cells."""
 
     def __init__(self, cells: Cells, smallest: int, largest: int) -> None:
         self.place, self.order = place_of(cells.keys), cells.order

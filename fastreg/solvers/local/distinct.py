@@ -21,7 +21,7 @@ def run_lengths(starts: Array, total: int) -> Array:
 
 
 class Distinct:
-    """The distinct columns of `points`, sorted by the first feature, in an order that is their own."""
+    """The distinct columns of `points`, sorted by the first feature, however they came."""
 
     def __init__(self, points: Array) -> None:
         place, (d, self.total) = place_of(points), points.shape

@@ -52,8 +52,8 @@ def require_few_terms(polynomial: Polynomial) -> None:
     if polynomial.n_terms > MAX_TERMS:
         raise ValueError(
             f"A local polynomial of degree {polynomial.degree} in {polynomial.n_features} features "
-            f"has {polynomial.n_terms:,} terms, and every query would solve for them all; the limit "
-            f"is {MAX_TERMS:,}. Lower the degree, use fewer features, or fit Ridge."
+            f"has {polynomial.n_terms:,} terms, and every query would solve for them all; "
+            f"the limit is {MAX_TERMS:,}. Lower the degree, use fewer features, or fit Ridge."
         )
 
 

@@ -1,4 +1,4 @@
-"""From checked rows and a user's settings to a `LocalFit`, and from there to results for queries."""
+"""From checked rows and a user's settings to a `LocalFit`, and from there to results."""
 
 import numbers
 from dataclasses import replace

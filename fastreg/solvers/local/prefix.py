@@ -61,7 +61,7 @@ def stage(problem: Problem, Q: Array) -> Array | None:
 
 
 def _runs(q: Array, h: Array, held: Array) -> list[slice]:
-    """The runs of queries that repay their prefix sums. A radius changes no faster than its query."""
+    """The runs of queries that repay their sums. A radius changes no faster than its query."""
     ends = q.searchsorted(q + RUN_WIDTH * h / 1.25, side="right")
     runs, start = [], 0
     while start < len(q):
@@ -127,7 +127,7 @@ class _Sums:
         return total
 
     def noise(self, terms: int) -> Array:
-        """The rounding of each term's square, over EPS: it follows the sums of all the run's rows."""
+        """The rounding of each term's square, over EPS: it follows the whole run's sums."""
         growth = self.size / 2 * (1 + math.sqrt(self.sums.shape[2]) / 200)
         return growth * self.sums[0 : 2 * terms : 2, 0, -1:]
 

@@ -70,6 +70,12 @@ class Problem:
         return self.w.shape[0]
 
     @property
+    def n_sums(self) -> int:
+        """The length of a column of `Polynomial.products`."""
+        polynomial = self.polynomial
+        return polynomial.n_moments + polynomial.count(polynomial.degree) * self.Y.shape[0]
+
+    @property
     def n_outputs(self) -> int:
         k, has_variance = self.Y.shape[0], self.variance_weights is not None
         return k + 1 + has_variance + self.coefficients * k * self.polynomial.n_terms
@@ -101,7 +107,7 @@ class Problem:
         return tiles.put_columns_(out, xp.concat(indices), xp.concat(values, axis=1))
 
     def tile_entries(self, on_host: int) -> int:
-        """The size of a working array: in cache on the host, large enough for a device's launches."""
+        """The size of a working array: in cache on the host, worth a launch on a device."""
         if self.place.is_host:
             return on_host
         return max(on_host, min(256 * on_host, self.place.free_bytes() // 256))

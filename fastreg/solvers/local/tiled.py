@@ -25,7 +25,7 @@ def stage(problem: Problem, Q: Array) -> Array | None:
     polynomial, n_queries = problem.polynomial, Q.shape[1]
     if polynomial.n_moments > MAX_MOMENTS or 6 * n_queries < polynomial.n_terms:
         return None
-    width = polynomial.n_moments + polynomial.n_terms * problem.Y.shape[0]
+    width = problem.n_sums
     # A larger group shares Φ among more queries; a smaller one skips more rows.
     smallest = 64 if problem.kernel.is_compact else 256
     size = min(max(smallest, 8 * width, n_queries // 256), 1024, max(1, n_queries // 4, smallest))
@@ -92,7 +92,7 @@ class _Group:
         return xp.where(near, systems.answer(problem, moments), math.nan)
 
     def _add_until_negligible(self) -> tuple[float, float]:
-        """Add rows outwards until the rest cannot matter. Return the reach and the rest over EPS."""
+        """Add rows outwards until the rest cannot matter. Return the reach, and the rest / EPS."""
         problem, xp, reach = self.problem, self.xp, 0.0
         share = SKIPPED_SHARE / problem.total_weight / 10**problem.polynomial.degree
         mass = 0.01 * problem.total_weight / problem.n_rows  # a guess at the lightest window
@@ -132,7 +132,7 @@ class _Group:
         return xp.concat([Z, xp.sum(Z * Z, axis=0, keepdims=True), xp.ones_like(Z[:1, :])])
 
     def _lifted_queries(self, nudge: float = 0.0) -> Array:
-        """Its product with `_lifted_rows` is the squared distance. A nudge keeps that above zero."""
+        """Its product with `_lifted_rows` is the squared distance. A nudge keeps that positive."""
         xp, offsets = self.xp, self.offsets[:, None]
         return xp.concat([-2 * self.Q.T, xp.ones_like(offsets), offsets * (1 + nudge)], axis=1)
 
