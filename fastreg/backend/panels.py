@@ -41,6 +41,16 @@ def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     return total + a_rest.T @ b_rest if a_rest.size else total
 
 
+def times(A: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """A V in float64."""
+    (stack, rest), out = _stacked(A), np.empty((A.shape[0], V.shape[1]))
+    out_stack, out_rest = _stacked(out)
+    V = np.ascontiguousarray(V)
+    np.matmul(stack, V, out=out_stack)
+    np.matmul(rest, V, out=out_rest)
+    return out
+
+
 def gram(A: np.ndarray) -> np.ndarray:
     """A'A in float64, from panels of its upper triangle."""
     (stack, rest), d = _stacked(A), A.shape[1]

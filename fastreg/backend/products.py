@@ -83,7 +83,17 @@ def transposed_times(X: Array, P: Array) -> Array:
     """X' P for a dense P."""
     if type(X) is np.ndarray and panels.suit(X) and P.shape[1] <= panels.COLUMNS:
         return panels.product(P, X).T
+    if type(X) is np.ndarray and X.flags.c_contiguous:
+        return np.dot(P.T, X).T  # unlike matmul, it releases the GIL for a small result too
     return X.T @ P if is_sparse(X) else (P.T @ X).T
+
+
+def times(X: Array, V: Array) -> Array:
+    """X V for a dense float64 V, and X dense or sparse."""
+    X = as_float64(X)
+    if type(X) is np.ndarray and V.ndim == 2 and panels.suit(X) and 1 < V.shape[1] <= 64:
+        return panels.times(X, V)
+    return np.dot(X, V) if type(X) is np.ndarray and X.flags.c_contiguous else X @ V
 
 
 def column_squares(X: Array, w: Array | None = None) -> Array:

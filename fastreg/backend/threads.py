@@ -76,6 +76,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=single_threaded_blas.after_fork)
 
 
+def sole_use(wanted: bool) -> contextlib.AbstractContextManager[Any]:
+    """Keep BLAS to one thread between passes too: its idle threads spin on the cores we need."""
+    return single_threaded_blas if wanted else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def as_worker() -> Iterator[None]:
     """Mark this thread as one of many, so that the loops inside start no threads of their own."""

@@ -11,7 +11,8 @@ from ..backend.places import is_sparse
 
 Summary = TypeVar("Summary")
 
-HOST_BLOCK_BYTES = 1 << 20, 1 << 22  # by the data's size: within cache, yet few turns at the GIL
+HOST_BLOCK_BYTES = 3 << 19, 1 << 22  # by the data's size: within cache, yet few turns at the GIL
+FEWEST_BLOCKS = 32  # of large data, so that the threads' copies are a small share of it
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
 MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
 SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
@@ -149,14 +150,18 @@ class ArrayRows(Rows):
         if not self.place.is_host:
             room = self.place.free_bytes() // 16 if width * self.n_rows > 1e5 else 1 << 20
             return max(1, int(min(DEVICE_BLOCK_BYTES, room) / (8 * width)))
+        n, (low, high) = self.n_rows, HOST_BLOCK_BYTES
         if self.is_sparse:
-            return max(min_rows, int(max(SPARSE_BLOCK_ENTRIES, 16 * self.n_features) / width))
-        low, high = HOST_BLOCK_BYTES
-        nbytes = 8 * width * self.n_rows
-        rows = max(min_rows, int(min(max(low, nbytes / 64), high) / (8 * width)))
-        rows = self.n_rows if nbytes < 2 * low else rows
-        if rows > panels.ROWS:
-            rows += -rows % panels.ROWS
+            entries = max(SPARSE_BLOCK_ENTRIES, 8 * self.n_features)
+        else:
+            entries = min(max(low, 8 * width * n / FEWEST_BLOCKS), high) / 8
+        count = max(1, min(int(n * width / entries), n // min_rows))
+        if count < FEWEST_BLOCKS:  # few blocks must share out evenly among threads
+            count = 1 << (count.bit_length() - 1)
+        rows = -(-n // count)
+        if self.is_sparse:
+            return rows
+        rows += -rows % panels.ROWS if rows > 4 * panels.ROWS else 0
         return max(1, min(rows, int(MAX_BLOCK_BYTES / (8 * width))))
 
     def block(self, span: slice) -> Block:

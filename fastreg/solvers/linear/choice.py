@@ -6,6 +6,7 @@ would take, and gives way as soon as its rate of convergence shows that this wil
 
 import math
 
+from ...backend import threads
 from ...blocks import Rows
 from . import descent, direct, normal
 from .descent import Descent, Settings
@@ -16,11 +17,12 @@ from .result import LinearFit
 SOLVERS = ("auto", "normal", "qr", "cg")
 ALWAYS_DIRECT = 256  # a Gram matrix this small is never worth a second thought
 INFERENCE_FEATURES = {False: 4096, True: 2048}  # by sparsity: up to here summary() comes first
-FEWEST_STEPS = 14  # what well-conditioned data takes, counting the pass for the column scales
+FEWEST_STEPS = 20  # well-conditioned data takes most of these, and a direct solve has more digits
+SERIAL_FACTOR_SIZE = 700  # smaller factorisations gain less from BLAS's threads than passes lose
 CG = Settings("cg", tol=1e-6)
 
 # Seconds on two cores. Only their ratios matter.
-DENSE_PASS_ENTRY, SPARSE_PASS_ENTRY, STEP_FEATURE, STEP = 0.3e-9, 0.9e-9, 15e-9, 1e-4
+DENSE_PASS_ENTRY, SPARSE_PASS_ENTRY, STEP_FEATURE, STEP = 0.28e-9, 1.2e-9, 15e-9, 1e-4
 GRAM_PRODUCT, SPARSE_GRAM_PRODUCT, FACTOR_CUBE, FACTOR_SQUARE = 6e-12, 3e-9, 7e-12, 25e-9
 
 
@@ -46,7 +48,7 @@ def _hopeless(state: Descent, budget: float) -> bool:
     if not now < earlier:
         return True
     rate = math.log(earlier / now) / (taken - taken // 2)
-    return math.log(now / (CG.tol / 10)) / rate > budget or taken > 2 * budget
+    return math.log(now / CG.tol) / rate > budget or taken > 2 * budget
 
 
 def solve(
@@ -55,7 +57,13 @@ def solve(
     """Minimise the ridge objective. `for_inference` asks for a digest that `summary` can use."""
     if solver not in SOLVERS:
         raise ValueError(f"solver={solver!r} is unknown. Use one of {SOLVERS}.")
-    design, size = Design(rows, alpha, fit_intercept), direct.gram_size(rows)
+    size = direct.gram_size(rows)
+    with threads.sole_use(rows.place.is_host and 32 < size < SERIAL_FACTOR_SIZE):
+        return _solve(Design(rows, alpha, fit_intercept), solver, for_inference)
+
+
+def _solve(design: Design, solver: str, for_inference: bool) -> LinearFit:
+    rows, size = design.rows, direct.gram_size(design.rows)
     if solver in ("normal", "qr") or (solver == "auto" and size <= ALWAYS_DIRECT):
         return direct.solve(design, solver, for_inference)
     if solver == "cg" or not direct.fits_in_memory(size, rows.place):
@@ -65,7 +73,7 @@ def solve(
     if not inferable and (budget := steps_per_direct_solve(design)) > FEWEST_STEPS:
         state = Descent(Objective(design), CG)
         if state.J.pull > descent.FAINTEST_PULL:
-            state.run(lambda s: s.errors[-1] <= CG.tol / 10 or _hopeless(s, budget))
+            state.run(lambda s: s.errors[-1] <= CG.tol or _hopeless(s, budget))
             if (fit := state.result()).converged:
                 return fit
     return direct.solve(design, solver, for_inference)

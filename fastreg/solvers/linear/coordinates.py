@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...backend import Array, namespace, place_of, products, threads
+from ...backend import Array, namespace, place_of, threads
 from ...blocks import Block, Rows, add
 from .terms import Terms
 
@@ -38,11 +38,8 @@ def reduce(rows: Rows, function: Callable[[Block], tuple[Any, ...]], width: int)
 
 def combine(terms: Terms, V: Array, k: int, block: Block) -> tuple[Array, Array | None]:
     """A @ V with the targets added to its last k columns, and a column of √w if there is one."""
-    X, Y, w = terms.load(block)
-    P = X @ V[1:, :]
-    P += terms.offsets(V)
-    if k:
-        P[:, V.shape[1] - k :] += products.as_float64(Y) - terms.y_shift
+    loaded = terms.load(block)
+    P, w = terms.combine(V, terms.offsets(V), k, loaded), loaded.w
     return P, None if w is None else namespace(w).sqrt(w)[:, None]
 
 

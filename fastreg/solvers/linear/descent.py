@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ...backend import Array, progress, to_host
+from ...backend import Array, progress, threads, to_host
 from ..arrays import EPS, TINY, dots
 from . import direct, steps, stream
 from .design import Design
@@ -62,7 +62,8 @@ class Descent:
 
     def run(self, until: Callable[["Descent"], bool]) -> None:
         """Take steps until told to stop, or until rounding is all that is left of the gradient."""
-        with progress.counting(None, "step") as advance:
+        by_passes = self.J.H is None and self.J.design.place.is_host
+        with threads.sole_use(by_passes), progress.counting(None, "step") as advance:
             for theta, gradient in self._steps():
                 self._observe(theta, gradient)
                 advance()
@@ -133,9 +134,8 @@ def descend(design: Design, settings: Settings, aim: float | None = None) -> Des
 
     if d > HESSIAN_AT_ONCE:
         passes = min(limit, d // FEATURES_PER_PASS) if may_keep else limit
-        tolerance = settings.tol if aim is None else settings.tol / 10
-        descent.run(done(tolerance, passes))
-        if not may_keep or done(tolerance, limit)(descent):
+        descent.run(done(settings.tol, passes))
+        if not may_keep or done(settings.tol, limit)(descent):
             return descent
     descent.keep_hessian()
     descent.run(done(aim or settings.tol, limit))

@@ -187,7 +187,7 @@ class Design:
         function = functools.partial(terms.probe_sums, full, terms.offsets(full), k)
         if m > FEW_PROBES:
             function = functools.partial(in_pieces, function)
-        total, XP, gram, squares = self.rows.reduce(function, min_rows=max(8, min(4 * m, 1024)))
+        total, XP, gram, squares = self.rows.reduce(function, min_rows=min(4 * V.shape[1], 1024))
         cross = terms.probed(total, XP)[1 - self.first :, :]
         if not self.alpha:
             return Probe(cross, gram, squares)

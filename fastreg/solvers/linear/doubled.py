@@ -16,9 +16,7 @@ from .terms import Terms
 Pair = tuple[Array, Array]
 
 MAX_PASSES = 8
-SLICE_ENTRIES = (
-    1 << 15
-)  # the sums make some ten temporaries of this size, which should fit in cache
+SLICE_ENTRIES = 1 << 16  # the sums make some ten temporaries of this size, which stay in cache
 
 
 def two_sum(a: Array, b: Array) -> Pair:

@@ -13,14 +13,14 @@ from ...blocks import ArrayRows, Block, Rows
 from .objective import Objective, Scaling
 from .terms import Terms
 
-STEPS_PER_EPOCH = 256  # more steps make more progress an epoch, at Python's cost for each
+STEPS_PER_EPOCH = 128  # more steps make more progress an epoch, at Python's cost for each
 MAX_BATCH_ENTRIES = 1 << 18
 
 
-def automatic_size(rows: Rows) -> int:
+def automatic_size(rows: Rows, steps: int = STEPS_PER_EPOCH) -> int:
     """Rows in a batch. A step also touches every coefficient, which a sparse batch must repay."""
     per_row = max(1.0, rows.n_entries / rows.n_rows)
-    size = min(rows.n_rows / STEPS_PER_EPOCH, MAX_BATCH_ENTRIES / per_row)
+    size = min(rows.n_rows / steps, MAX_BATCH_ENTRIES / per_row)
     return int(max(32, size, 8 * rows.n_features / per_row))
 
 

@@ -53,7 +53,7 @@ def solve(design: Design, factor: Factor, eps: float, exact_rss: bool) -> tuple[
     if ulps * EPS < REFINED_ERROR:  # on a small table, any refinement may as well be the best
         floor = max(floor, EPS * vif)
     if floor * cancellation > need and not rows.is_sparse and not coarse:
-        return doubled.refine(design, factor, size, EPS / cancellation)
+        return doubled.refine(design, factor, size, max(EPS, need / 100) / cancellation)
 
     if factor.last_step is None:
         error = eps * vif * max(1.0, y_share)

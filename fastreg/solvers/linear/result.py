@@ -60,7 +60,8 @@ def predict(coef: Array, intercept: Array, queries: ArrayRows) -> Array:
     suspect = []
 
     def on_block(block: Array) -> Array:
-        values = products.as_float64(block.X) @ slopes + intercept
+        values = products.times(block.X, slopes)
+        values += intercept
         flat = xp.reshape(values, (-1,))
         if not xp.isfinite(flat @ flat):
             suspect.append(True)

@@ -119,14 +119,18 @@ class Terms:
         """What A @ V adds to the loaded X @ V[1:]."""
         return V[0, :] if self.subtract else V[0, :] - self.shift @ V[1:, :]
 
-    def probe_sums(self, V: Array, offsets: Array, k: int, block: Block) -> tuple[Array, ...]:
-        """For P = A @ V with the targets added to its last k columns: sums for `probed`."""
-        X, Y, w = self.load(block)
-        m = V.shape[1] - k
-        P = X @ V[1:, :]
+    def combine(self, V: Array, offsets: Array, k: int, loaded: Block) -> Array:
+        """P = A @ V, with the targets added to its last k columns."""
+        P = products.times(loaded.X, V[1:, :])
         P += offsets
         if k:
-            P[:, m:] += products.as_float64(Y) - self.y_shift
+            P[:, V.shape[1] - k :] += products.as_float64(loaded.Y) - self.y_shift
+        return P
+
+    def probe_sums(self, V: Array, offsets: Array, k: int, block: Block) -> tuple[Array, ...]:
+        """The sums of `combine`'s P that a probe needs. `probed` completes the first two."""
+        X, _, w = loaded = self.load(block)
+        P, m = self.combine(V, offsets, k, loaded), V.shape[1] - k
         WP = P if w is None else P * w[:, None]
         total = (place_of(P).ones(P.shape[0]) if w is None else w) @ P
         return total, products.transposed_times(X, WP), P[:, :m].T @ WP, dots(P[:, m:], WP[:, m:])
