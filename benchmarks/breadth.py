@@ -9,7 +9,7 @@ from sklearn import metrics
 import fastreg
 
 from . import jobs, peers, truth
-from .case import Case, Timed, after_fit, call, first_rows, model_answer
+from .case import Case, Timed, after_fit, call, first_rows, model_answer, query_pass
 from .data import TABLES, Dense, Sparse, Table, Wavy
 
 MEDIUM = partial(Dense, 250_007, 37)
@@ -29,7 +29,7 @@ def _fits():
     yield jobs.exact(MEDIUM(targets=23))
     for shape in (997, 7), (100_003, 37), (9973, 311):
         yield jobs.exact(Dense(*shape, "collinear"))
-        yield jobs.exact(Dense(*shape, "ill-conditioned"), tol=1e-6)
+        yield jobs.exact(Dense(*shape, "ill-conditioned"), tol=1e-6, peer_tol=1e-6)
     for data in Dense(53, 1999), Dense(503, 10_007, "correlated"):
         yield jobs.exact(data, tol=1e-6)
         yield jobs.exact(data, alpha=1.0, tol=1e-6)
@@ -46,12 +46,12 @@ def _fits():
         yield jobs.descent(Table(name), peers=peers.iterative_ridge("lsqr", alpha=0.0))
 
 
-def _fitted(name, data, use, right, answer=first_rows, alpha=0.0):
+def _fitted(name, data, use, right, answer=first_rows, alpha=0.0, **more):
     ours = partial(fastreg.Ridge, alpha) if alpha else fastreg.LinearRegression
     models = peers.exact_models(alpha)
     rivals = {peer: after_fit(make, use, answer) for peer, make in models.items()}
     tol = 1e-6 if alpha or data.storage == "float32" else 1e-9
-    return Case(name, data, after_fit(ours, use, answer), rivals, right, tol)
+    return Case(name, data, after_fit(ours, use, answer), rivals, right, tol, **more)
 
 
 def _predictions():
@@ -75,7 +75,9 @@ def _predictions():
     yield predict(Sparse(300_007, 503, 9), alpha=1.0)
     for storage in "", "pandas", "Polars":
         data = Dense(997, 7, storage=storage)
-        yield _fitted("predict one row", data, one_row, lambda d: truth.linear()(d)[1][:1])
+        yield _fitted(
+            "predict one row", data, one_row, lambda d: truth.linear()(d)[1][:1], floor=query_pass
+        )
     for data in Dense(997, 7), MEDIUM():
         yield _fitted("score", data, lambda m, d: m.score(d.X, d.y), r2, float)
 

@@ -37,6 +37,27 @@ def relative_error(answer, truth, data=None):
     return np.linalg.norm(answer - truth) / np.linalg.norm(truth)
 
 
+def one_pass(d):
+    """The floor of a job that must read X once."""
+    return d.nbytes, 0
+
+
+def gram(d):
+    """The floor of a direct fit: one pass, or one triangle of the smaller Gram matrix."""
+    return d.nbytes, max(d.X.shape) * min(d.X.shape) ** 2
+
+
+def all_pairs(d):
+    """The floor of local linear fits by two products: one for distances and one for the sums."""
+    n, k = d.X.shape
+    return d.nbytes, 2 * n * d.Q.shape[0] * (k + 2 + (k + 1) * (k + 4) // 2)
+
+
+def query_pass(d):
+    """The floor of a job on one row: reading it."""
+    return 8 * d.X.shape[1], 0
+
+
 @dataclass
 class Case:
     name: str
@@ -48,7 +69,7 @@ class Case:
     peer_tol: float = 1e-3  # a peer with a larger error has not done the job
     error: Callable[[Any, Any, Data], float] = relative_error
     target: float = 2
-    floor: Callable[[Data], tuple[float, float]] | None = None  # bytes and operations
+    floor: Callable[[Data], tuple[float, float]] | None = one_pass  # bytes and operations
     backend: str = "numpy"
     from_host: bool = False  # on the GPU, the transfer is part of the job
     labels: dict[str, Any] = field(default_factory=dict)  # further entries for the JSON file
@@ -114,19 +135,3 @@ def loosest(at_tolerance, start):
         return timed
 
     return contender
-
-
-def one_pass(d):
-    """The floor of a job that must read X once."""
-    return d.nbytes, 0
-
-
-def gram(d):
-    """The floor of a direct fit: one pass, or one triangle of the smaller Gram matrix."""
-    return d.nbytes, max(d.X.shape) * min(d.X.shape) ** 2
-
-
-def all_pairs(d):
-    """The floor of local linear fits by two products: one for distances and one for the sums."""
-    n, k = d.X.shape
-    return d.nbytes, 2 * n * d.Q.shape[0] * (k + 2 + (k + 1) * (k + 4) // 2)

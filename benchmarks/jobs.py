@@ -5,10 +5,10 @@ from functools import partial
 import fastreg
 
 from . import peers, truth
-from .case import Case, call, fit, fit_predict
+from .case import Case, all_pairs, call, fit, fit_predict, gram, one_pass
 from .data import Table
 
-ITERATIVE = {"tol": 1e-6, "peer_tol": 1e-6}  # both sides must get the slopes this right
+ITERATIVE = {"tol": 1e-8, "peer_tol": 1e-8}  # both sides must get the slopes this right
 DESCENT = {"tol": 1e-4, "peer_tol": 1e-4, "error": truth.excess_loss}
 
 
@@ -19,6 +19,7 @@ def exact(data, alpha=0.0, **more):
     model = partial(fastreg.Ridge, alpha) if alpha else fastreg.LinearRegression
     if getattr(data, "storage", "") == "float32":
         more.setdefault("tol", 1e-6)
+    more.setdefault("floor", gram)
     rivals = peers.exact_fits(alpha, data, hard)
     name = "Ridge.fit" if alpha else "LinearRegression.fit"
     return Case(name, data, fit(model), rivals, truth.linear(alpha, svd=hard), **more)
@@ -29,14 +30,15 @@ def large_ridge(data, rivals, **more):
     return Case("Ridge.fit", data, fit(fastreg.Ridge), rivals, truth.linear(1), **ITERATIVE, **more)
 
 
-def descent(data, method="auto", **more):
+def descent(data, method="auto", note="", **more):
     ours = fit(partial(fastreg.GDRegressor, method=method, random_state=0))
-    name, best = f"GDRegressor({method}).fit", truth.linear(svd=isinstance(data, Table))
+    name, best = f"GDRegressor({method}).fit{note}", truth.linear(svd=isinstance(data, Table))
     rivals = more.pop("peers", {"SGDRegressor": peers.sgd})
     return Case(name, data, ours, rivals, best, **DESCENT, **more)
 
 
 def ridge_cv(data, alphas, **more):
+    more.setdefault("floor", gram)
     ours = fit(lambda: fastreg.RidgeCV(alphas))
     rivals = {"sklearn": fit(peers.sklearn("RidgeCV", alphas=alphas))}
     name = f"RidgeCV.fit, {len(alphas)} alphas"
@@ -58,8 +60,14 @@ def summary(data, **more):
     )
 
 
+def _local_floor(data):
+    """One and two features have methods that only read the data."""
+    return all_pairs if getattr(data, "features", 0) > 2 else one_pass
+
+
 def lwlr(data, bandwidth, kernel="gaussian", degree=1, against=("KeOps",), **more):
     weights = truth.window(bandwidth, kernel)
+    more.setdefault("floor", _local_floor(data))
     known = {"KeOps": peers.keops(bandwidth, kernel), "loop": peers.loop(weights, degree)}
     return Case(
         f"LWLR({bandwidth}, {kernel}{'' if degree == 1 else f', degree {degree}'})",
@@ -73,6 +81,7 @@ def lwlr(data, bandwidth, kernel="gaussian", degree=1, against=("KeOps",), **mor
 
 def loess(data, span, degree=1, robust=0, rivals=None, **more):
     weights = truth.window(span=span)
+    more.setdefault("floor", _local_floor(data))
     settings = {"degree": degree, "robust_iterations": robust, "normalize": False}
     return Case(
         f"Loess({span}, degree {degree}{', robust' if robust else ''})",

@@ -43,12 +43,15 @@ def iterative_ridge(*solvers, alpha=1.0):
     return {f"sklearn {solver}": contender(solver) for solver in solvers}
 
 
-def sgd(d, epochs=1):
-    """SGDRegressor at its best: averaged, unshuffled, and for the fewest epochs that suffice."""
-    settings = {"max_iter": epochs, "average": min(3000, len(d.y) // 2), "shuffle": False}
+def sgd(d, epochs=1, shuffle=False):
+    """SGDRegressor at its best: averaged, and for the fewest epochs that suffice.
+
+    Not shuffling is faster, and is right only because these rows come in random order.
+    """
+    settings = {"max_iter": epochs, "average": min(3000, len(d.y) // 2), "shuffle": shuffle}
     timed = fit(sklearn("SGDRegressor", penalty=None, tol=None, **settings))(d)
     timed.note = f"averaged, max_iter={epochs}"
-    timed.tighter = lambda _: sgd(d, 2 * epochs) if epochs < 64 else None
+    timed.tighter = lambda _: sgd(d, 2 * epochs, shuffle) if epochs < 64 else None
     return timed
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import fastreg
 
 from . import jobs, peers, truth
-from .case import Case, all_pairs, fit, gram, one_pass
+from .case import Case, fit, gram
 from .data import Dense, Sparse, Wavy
 
 K, M = 1000, 1_000_000
@@ -17,34 +17,35 @@ SHAPES = [(200, 1), (10 * K, 20), (4 * M, 8), (100 * K, 1000), (M, 100)]
 
 def _cpu():
     for data in [*(Dense(*shape) for shape in SHAPES), Dense(M, 100, storage="float32")]:
-        yield jobs.exact(data, floor=gram)
-        yield jobs.exact(data, alpha=1.0, floor=gram)
+        yield jobs.exact(data)
+        yield jobs.exact(data, alpha=1.0)
     for shape in SHAPES[1:]:
-        yield jobs.exact(Dense(*shape, "correlated"), floor=gram)
-    yield jobs.exact(Dense(M, 100, "correlated"), alpha=1.0, floor=gram)
-    yield jobs.descent(Dense(M, 100), target=5, floor=one_pass)
+        yield jobs.exact(Dense(*shape, "correlated"))
+    yield jobs.exact(Dense(M, 100, "correlated"), alpha=1.0)
+    yield jobs.descent(Dense(M, 100), target=5)
+    shuffling = {"SGDRegressor": partial(peers.sgd, shuffle=True)}
+    yield jobs.descent(Dense(M, 100), note=", peer shuffles", peers=shuffling, target=5)
 
     sparse_cg = peers.iterative_ridge("sparse_cg")
-    yield jobs.large_ridge(Sparse(400 * K, 200 * K), sparse_cg, target=10, floor=one_pass)
-    yield jobs.large_ridge(Sparse(400 * K, 200 * K, columns="even"), sparse_cg, floor=one_pass)
+    yield jobs.large_ridge(Sparse(400 * K, 200 * K), sparse_cg, target=10)
+    yield jobs.large_ridge(Sparse(400 * K, 200 * K, columns="even"), sparse_cg)
     wide = {
         "sklearn cholesky": fit(peers.sklearn("Ridge")),
         **peers.iterative_ridge("lsqr", "sparse_cg"),
     }
-    yield jobs.large_ridge(Dense(2 * K, 150 * K), wide, floor=one_pass)
+    yield jobs.large_ridge(Dense(2 * K, 150 * K), wide)
 
-    yield jobs.ridge_cv(Dense(200 * K, 100), np.logspace(-2, 4, 50), target=10, floor=gram)
+    yield jobs.ridge_cv(Dense(200 * K, 100), np.logspace(-2, 4, 50), target=10)
     yield jobs.summary(Dense(200 * K, 100), target=20, floor=gram)
 
     for d, k in BANDWIDTHS.items():
-        floor = all_pairs if d > 2 else one_pass
-        yield jobs.lwlr(Wavy(20 * K, d, 20 * K), k, target=4, floor=floor)
-    yield jobs.lwlr(Wavy(M, 1, M), 0.01, against=["loop"], target=30_000, floor=one_pass)
-    yield jobs.lwlr(Wavy(200 * K, 2, 200 * K), 0.05, against=["loop"], target=500, floor=one_pass)
+        yield jobs.lwlr(Wavy(20 * K, d, 20 * K), k, target=4)
+    yield jobs.lwlr(Wavy(M, 1, M), 0.01, against=["loop"], target=30_000)
+    yield jobs.lwlr(Wavy(200 * K, 2, 200 * K), 0.05, against=["loop"], target=500)
     rivals = {"fastlowess": peers.fastlowess(0.3)}
-    yield jobs.loess(Wavy(100 * K, 1), 0.3, rivals=rivals, target=100, floor=one_pass)
+    yield jobs.loess(Wavy(100 * K, 1), 0.3, rivals=rivals, target=100)
     rivals = {"fastloess": peers.fastloess(0.3)}
-    yield jobs.loess(Wavy(10 * K, 3), 0.3, rivals=rivals, target=4, floor=all_pairs)
+    yield jobs.loess(Wavy(10 * K, 3), 0.3, rivals=rivals, target=4)
     yield jobs.bandwidth_choice(Wavy(5 * K, 1), target=100)
 
 
@@ -65,19 +66,17 @@ def _gpu():
         {"CuPy lsmr": peers.cupy_lsmr},
         truth.linear(1.0, intercept=False),
         target=10,
-        floor=one_pass,
         **jobs.ITERATIVE,
         **gpu,
     )
 
     for d, k in BANDWIDTHS.items():
-        floor = all_pairs if d > 2 else one_pass
-        yield jobs.lwlr(Wavy(100 * K, d, 100 * K), k, floor=floor, **gpu)
+        yield jobs.lwlr(Wavy(100 * K, d, 100 * K), k, **gpu)
     for kernel in "exponential", "tricube", "epanechnikov":
-        yield jobs.lwlr(Wavy(100 * K, 3, 100 * K), 0.4, kernel, floor=all_pairs, **gpu)
-    yield jobs.lwlr(Wavy(10 * M, 1, 10 * M), 0.01, against=["loop"], floor=one_pass, **gpu)
+        yield jobs.lwlr(Wavy(100 * K, 3, 100 * K), 0.4, kernel, **gpu)
+    yield jobs.lwlr(Wavy(10 * M, 1, 10 * M), 0.01, against=["loop"], **gpu)
     yield jobs.loess(Wavy(M, 1), 0.3, **gpu)
-    yield jobs.loess(Wavy(100 * K, 3), 0.3, floor=all_pairs, **gpu)
+    yield jobs.loess(Wavy(100 * K, 3), 0.3, **gpu)
 
 
 CASES = [*_cpu(), *_gpu()]

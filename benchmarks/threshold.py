@@ -58,7 +58,7 @@ def _point(series, data, backend):
         "descent": fit(partial(fastreg.Ridge, solver="cg")),
     }
     labels = {"series": series, "features": data.features, "checked": list(solvers)}
-    more = {"tol": 1e-6, "backend": backend, "labels": labels}
+    more = {"tol": 1e-6, "backend": backend, "labels": labels, "floor": None}
     return Case("sweep", data, fit(fastreg.Ridge), solvers, truth.linear(1.0), **more)
 
 

@@ -64,6 +64,7 @@ def test_proxies_with_more_terms_or_a_wide_kernel(rng, monkeypatch, d, degree, k
 )
 def test_prefix_sums(xp, rng, monkeypatch, layout, kernel, degree, span):
     monkeypatch.setattr(prefix, "MIN_PAIRS", 1)
+    monkeypatch.setattr(prefix, "PIECE_ROWS", 2048 if degree == 1 else 20)
     check_stage(xp, rng, monkeypatch, "prefix sums", layout, 1, kernel, degree, 0.4, span)
 
 

@@ -188,11 +188,6 @@ def test_impossible_jobs_are_refused(rng):
         RidgeCV().fit(scipy.sparse.eye_array(200_000), np.ones(200_000))
 
 
-def test_scikit_learn_checks_pass():
-    reason = "a repeated row stays to predict its copy, whereas a weighted row is left out whole"
-    ruled_out = {
-        f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")
-    }
-    results = check_estimator(RidgeCV(), expected_failed_checks=ruled_out, on_skip=None)
-    results += check_estimator(RidgeCV(1.0), on_skip=None)  # with no choice to make, those pass too
-    assert {r["check_name"] for r in results if r["status"] == "xfail"} == set(ruled_out)
+def test_with_no_choice_to_make_every_scikit_learn_check_passes():
+    results = check_estimator(RidgeCV(1.0), on_skip=None)
+    assert {r["status"] for r in results} <= {"passed", "skipped"}

@@ -12,13 +12,22 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from fastreg import GDRegressor, LinearRegression, Ridge
+from fastreg import LWLR, GDRegressor, LinearRegression, Loess, Ridge, RidgeCV
+
+REPEATED_ROWS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+LEFT_OUT_WHOLE = (
+    "a repeated row stays to predict its copy, whereas a weighted row is left out whole"
+)
+COUNTS_ROWS = "a span counts rows, whatever their weights"
 
 # An estimator, a grid to search, and the checks that its mathematics rules out, with the reasons.
 ESTIMATORS = [
     (LinearRegression(), {"fit_intercept": [False, True]}, {}),
     (Ridge(), {"alpha": [1e4, 1.0]}, {}),
+    (RidgeCV(), {"fit_intercept": [False, True]}, dict.fromkeys(REPEATED_ROWS, LEFT_OUT_WHOLE)),
     (GDRegressor(), {"alpha": [1e4, 1.0]}, {}),
+    (LWLR(), {"degree": [0, 1]}, {}),
+    (Loess(), {"span": [0.5, 1.0]}, {REPEATED_ROWS[0]: COUNTS_ROWS}),
 ]
 
 MODELS = [model for model, _, _ in ESTIMATORS]

@@ -1,9 +1,20 @@
 """Dense factorisations that the Array API lacks, or that do not fail alike on every backend."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 
+from . import threads
 from .places import Array, namespace, to_host
+
+THREADED_SIZE = 2500  # larger factorisations outlast the spinning
+
+
+def _scipy_threads(S: np.ndarray) -> AbstractContextManager[Any]:
+    """SciPy has a BLAS of its own, whose threads would wait on cores where NumPy's still spin."""
+    return threads.sole_use(32 < S.shape[0] < THREADED_SIZE)
 
 
 def cholesky(S: Array) -> Array | None:
@@ -12,7 +23,8 @@ def cholesky(S: Array) -> Array | None:
     Success is no proof of full rank: callers judge that from the inverse.
     """
     if type(S) is np.ndarray:
-        U, info = lapack.dpotrf(S.T)
+        with _scipy_threads(S):
+            U, info = lapack.dpotrf(S.T)
         return None if info else U
     xp = namespace(S)
     try:
@@ -25,7 +37,8 @@ def cholesky(S: Array) -> Array | None:
 def invert_upper(U: Array) -> Array:
     """The inverse of an upper triangular matrix with no zero on its diagonal."""
     if type(U) is np.ndarray and U.size:
-        return lapack.dtrtri(U)[0]
+        with _scipy_threads(U):
+            return lapack.dtrtri(U)[0]
     # Elimination finds nothing to pivot on below the diagonal, so this is back substitution.
     return namespace(U).linalg.inv(U)
 
@@ -35,7 +48,8 @@ def pivots_above_one(S: Array) -> list[int]:
     S = to_host(S)
     if not S.size or not S.diagonal().max() > 1:
         return []
-    _, order, rank, _ = lapack.dpstrf(S.T, tol=1.0)
+    with _scipy_threads(S):
+        _, order, rank, _ = lapack.dpstrf(S.T, tol=1.0)
     return (order[:rank] - 1).tolist()
 
 

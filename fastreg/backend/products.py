@@ -81,11 +81,16 @@ def squared(X: Array) -> Array:
 
 def transposed_times(X: Array, P: Array) -> Array:
     """X' P for a dense P."""
-    if type(X) is np.ndarray and panels.suit(X) and P.shape[1] <= panels.COLUMNS:
+    if type(X) is not np.ndarray:
+        return X.T @ P if is_sparse(X) else (P.T @ X).T
+    # Unlike matmul, dot releases the GIL for a small result too. But it copies strided arrays.
+    product = np.dot if X.flags.c_contiguous else np.matmul
+    by_gemv = P.shape[1] == 1 and X.shape[1] >= 16 and product is np.dot and X.dtype == np.float64
+    if panels.suit(X) and P.shape[1] <= panels.COLUMNS and not by_gemv:
         return panels.product(P, X).T
-    if type(X) is np.ndarray and X.flags.c_contiguous:
-        return np.dot(P.T, X).T  # unlike matmul, it releases the GIL for a small result too
-    return X.T @ P if is_sparse(X) else (P.T @ X).T
+    if P.shape[1] == 2 and X.size > 1 << 16:  # gemm would pack X, which costs more than a pass
+        return np.stack([product(column, X) for column in P.T.copy()]).T
+    return product(P.T, X).T
 
 
 def times(X: Array, V: Array) -> Array:
@@ -93,6 +98,11 @@ def times(X: Array, V: Array) -> Array:
     X = as_float64(X)
     if type(X) is np.ndarray and V.ndim == 2 and panels.suit(X) and 1 < V.shape[1] <= 64:
         return panels.times(X, V)
+    if type(X) is np.ndarray and V.size == X.shape[1] < NARROW and X.shape[0] > 1024:
+        total = X[:, 0] * V.flat[0]  # BLAS is slow along rows this short
+        for j in range(1, V.size):
+            total += X[:, j] * V.flat[j]
+        return total.reshape(-1, *V.shape[1:])
     return np.dot(X, V) if type(X) is np.ndarray and X.flags.c_contiguous else X @ V
 
 

@@ -22,6 +22,8 @@ from . import progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CORES = os.cpu_count() or 1
+
 _in_worker = contextvars.ContextVar("fastreg_in_worker", default=False)
 
 # Free one large, untouched buffer: glibc then recycles blocks instead of faulting them in anew.
@@ -45,7 +47,7 @@ class _BlasLimit:
         with self.lock:
             if not self.holders:
                 self.saved = [(lib, lib.num_threads) for lib in blas_libraries().lib_controllers]
-                self.count = min((n for _, n in self.saved), default=os.cpu_count() or 1)
+                self.count = min((n for _, n in self.saved), default=CORES)
                 self._set([(library, 1) for library, _ in self.saved])
             self.holders += 1
             return self.count

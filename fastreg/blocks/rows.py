@@ -11,8 +11,8 @@ from ..backend.places import is_sparse
 
 Summary = TypeVar("Summary")
 
-HOST_BLOCK_BYTES = 3 << 19, 1 << 22  # by the data's size: within cache, yet few turns at the GIL
-FEWEST_BLOCKS = 32  # of large data, so that the threads' copies are a small share of it
+HOST_BLOCK_BYTES = 3 << 19, 1 << 23  # by the data's size: within cache, yet few turns at the GIL
+FEWEST_BLOCKS = 20 * threads.CORES  # so that the threads' copies are a small share of large data
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
 MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
 SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
@@ -154,9 +154,9 @@ class ArrayRows(Rows):
         if self.is_sparse:
             entries = max(SPARSE_BLOCK_ENTRIES, 8 * self.n_features)
         else:
-            entries = min(max(low, 8 * width * n / FEWEST_BLOCKS), high) / 8
-        count = max(1, min(int(n * width / entries), n // min_rows))
-        if count < FEWEST_BLOCKS:  # few blocks must share out evenly among threads
+            entries = min(max(low, int(8 * width * n) // FEWEST_BLOCKS), high) // 8
+        count = max(1, min(int(n * width / entries), -(-n // min_rows)))
+        if count < 32:  # few blocks must share out evenly among threads
             count = 1 << (count.bit_length() - 1)
         rows = -(-n // count)
         if self.is_sparse:

@@ -83,7 +83,9 @@ def _numbers(data: Any, dtype: Any, is_pandas: bool) -> np.ndarray:
     if is_pandas:
         plain = data.ndim == 2 and all(isinstance(kind, np.dtype) for kind in data.dtypes)
         return data.to_numpy(dtype) if plain else data.to_numpy(dtype, na_value=np.nan)
-    return data.cast(float).to_numpy().astype(dtype, copy=False)
+    kinds = data.dtypes if hasattr(data, "dtypes") else [data.dtype]
+    data = data if all(kind.is_float() for kind in kinds) else data.cast(float)
+    return data.to_numpy().astype(dtype, copy=False)
 
 
 def _column(series: Any, dtype: Any, is_pandas: bool) -> np.ndarray:

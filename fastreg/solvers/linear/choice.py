@@ -6,7 +6,6 @@ would take, and gives way as soon as its rate of convergence shows that this wil
 
 import math
 
-from ...backend import threads
 from ...blocks import Rows
 from . import descent, direct, normal
 from .descent import Descent, Settings
@@ -18,7 +17,6 @@ SOLVERS = ("auto", "normal", "qr", "cg")
 ALWAYS_DIRECT = 256  # a Gram matrix this small is never worth a second thought
 INFERENCE_FEATURES = {False: 4096, True: 2048}  # by sparsity: up to here summary() comes first
 FEWEST_STEPS = 20  # well-conditioned data takes most of these, and a direct solve has more digits
-SERIAL_FACTOR_SIZE = 700  # smaller factorisations gain less from BLAS's threads than passes lose
 CG = Settings("cg", tol=1e-6)
 
 # Seconds on two cores. Only their ratios matter.
@@ -34,9 +32,17 @@ def steps_per_direct_solve(design: Design) -> float:
     if rows.is_sparse:
         gram = min(1.5 * gram, SPARSE_GRAM_PRODUCT * entries**2 / other)
     step = (SPARSE_PASS_ENTRY if rows.is_sparse else DENSE_PASS_ENTRY) * entries
-    step += STEP_FEATURE * rows.n_features + STEP
+    step += STEP_FEATURE * rows.n_features + STEP * (1 + 1.5 * rows.is_sparse)
     passes = 4 if direct.is_wide(rows) else 1
     return passes + (gram + FACTOR_CUBE * size**3 + FACTOR_SQUARE * size**2) / step
+
+
+def _fewest_steps(rows: Rows) -> float:
+    """Even independent dense columns gain only a factor √(shorter side / longer) a step."""
+    if rows.is_sparse:
+        return FEWEST_STEPS
+    gain = abs(math.log(rows.n_rows / rows.n_features)) / 2
+    return max(FEWEST_STEPS, -math.log(CG.tol * descent.UNSEEN_CURVATURE) / (gain + 1e-3))
 
 
 def _hopeless(state: Descent, budget: float) -> bool:
@@ -57,8 +63,7 @@ def solve(
     """Minimise the ridge objective. `for_inference` asks for a digest that `summary` can use."""
     if solver not in SOLVERS:
         raise ValueError(f"solver={solver!r} is unknown. Use one of {SOLVERS}.")
-    size = direct.gram_size(rows)
-    with threads.sole_use(rows.place.is_host and 32 < size < SERIAL_FACTOR_SIZE):
+    with direct.own_threads(rows):
         return _solve(Design(rows, alpha, fit_intercept), solver, for_inference)
 
 
@@ -70,7 +75,7 @@ def _solve(design: Design, solver: str, for_inference: bool) -> LinearFit:
         return descent.descend(design, CG, aim=1e-13).result()
 
     inferable = for_inference and rows.n_features <= INFERENCE_FEATURES[rows.is_sparse]
-    if not inferable and (budget := steps_per_direct_solve(design)) > FEWEST_STEPS:
+    if not inferable and (budget := steps_per_direct_solve(design)) > _fewest_steps(rows):
         state = Descent(Objective(design), CG)
         if state.J.pull > descent.FAINTEST_PULL:
             state.run(lambda s: s.errors[-1] <= CG.tol or _hopeless(s, budget))

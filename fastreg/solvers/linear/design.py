@@ -123,7 +123,8 @@ class Design:
         """One pass for means and lengths, unless they are at hand. It also validates the data."""
         if not self.is_measured:
             sums = self._in_range(
-                lambda: Sums(*self.rows.reduce(self.quick_terms().margin_sums)), lambda M: M[1, :]
+                lambda: Sums(*self.rows.reduce(self.quick_terms().margin_sums, min_rows=32)),
+                lambda M: M[1, :],
             )
             self._adopt_margins(sums, sums.gram[1, :])
 

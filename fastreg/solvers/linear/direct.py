@@ -1,16 +1,19 @@
 """The direct solvers behind one door, with the memory check that comes first."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
-from ...backend import Place
+from ...backend import Place, threads
 from ...blocks import ArrayRows, Rows
 from ...blocks.inputs import NoWeightError
 from ..arrays import EPS
 from . import digest, dual, normal
-from .design import Design
+from .design import THREAD_COPY_FEATURES, Design
 from .result import LinearFit
 
 MAX_GRAM_SIZE = 100_000  # the textbook's threshold: 80 GB for one copy
+SERIAL_GRAM_SIZE = 700  # smaller factorisations gain less from BLAS's threads than passes lose
 GRAM_COPIES = 6  # the matrix, its factor, that factor's inverse, and temporaries
 KEPT_WIDE_ENTRIES = 1 << 18  # a wide table this small is its own digest
 
@@ -22,6 +25,14 @@ def is_wide(rows: Rows) -> bool:
 
 def gram_size(rows: Rows) -> int:
     return rows.n_rows if is_wide(rows) else rows.n_features
+
+
+def own_threads(rows: Rows) -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread for a whole fit, unless the dense step is most of the work."""
+    size = gram_size(rows)
+    long = isinstance(rows, ArrayRows) and max(rows.n_rows, rows.n_features) > 16 * size
+    limit = THREAD_COPY_FEATURES if long else SERIAL_GRAM_SIZE
+    return threads.sole_use(rows.place.is_host and 32 < size <= limit)
 
 
 def fits_in_memory(size: int, place: Place) -> bool:

@@ -24,6 +24,7 @@ class Transposed:
     """The problem whose terms are B's rows, read in blocks of X's columns."""
 
     def __init__(self, design: Design, rows: ArrayRows) -> None:
+        design.measure_margins()
         self.design, self.place, self.xp = design, design.place, design.xp
         xp, units = self.xp, design.terms.units
         w = self.place.ones(rows.n_rows) if rows.w is None else self.place.put(rows.w)
@@ -33,6 +34,9 @@ class Transposed:
         self.mirror = self.root_w / math.sqrt(design.weight)
         self.mirror[self.pivot, :] += 1
         self.columns = rows.columns()
+        Y = products.as_float64(self.place.put(rows.Y))
+        self.y = self.centre((Y if units is None else Y / units.y) - design.terms.y_shift)
+        self._measure()
 
     def reflect(self, M: Array) -> Array:
         return M - self.mirror @ (self.mirror.T @ M / self.mirror[self.pivot, 0])
@@ -64,7 +68,7 @@ class Transposed:
         X = X if units is None else X / float(units.x[0])
         return products.subtract_row(X, block.w) if subtract else X
 
-    def measure(self) -> None:
+    def _measure(self) -> None:
         """One pass for BB'."""
         design, xp, n = self.design, self.xp, self.w.shape[0]
         # Centring removes any shift; subtracting it first only saves digits.
@@ -113,16 +117,15 @@ class Transposed:
 
 
 def solve(design: Design, rows: ArrayRows) -> LinearFit:
-    design.measure_margins()
-    xp, terms, place = design.xp, design.terms, design.place
-    Y = products.as_float64(place.put(rows.Y))
     B = Transposed(design, rows)
-    y = B.centre((Y if terms.units is None else Y / terms.units.y) - terms.y_shift)
-    alpha = float(design.term_penalties[-1]) if design.alpha else 0.0
+    return solve_with(B, float(design.term_penalties[-1]) if design.alpha else 0.0)
 
-    slopes, rank = place.zeros((rows.n_features, y.shape[1])), 0
+
+def solve_with(B: Transposed, alpha: float) -> LinearFit:
+    """The fit for a penalty in the design's units."""
+    design, xp, y = B.design, B.xp, B.y
+    slopes, rank = B.place.zeros((design.rows.n_features, y.shape[1])), 0
     if y.shape[0]:
-        B.measure()
         slopes, rank = _solve(B, y, alpha)
     level = (design.y_totals - design.totals @ slopes) / design.weight
     intercept = design.intercept_of(xp.concat([level[None, :][: design.first, :], slopes]))

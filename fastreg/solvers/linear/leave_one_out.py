@@ -73,17 +73,23 @@ class _ReusedDesign(Design):
 
 def ridge_path(rows: Rows, alphas: Sequence[float] | None, fit_intercept: bool) -> RidgePath:
     """Score each alpha, or a grid that spans the data's spectrum, and fit the best."""
-    size, xp = direct.gram_size(rows), rows.place.xp
+    size = direct.gram_size(rows)
     if not direct.fits_in_memory(size, rows.place):
         raise MemoryError(
             f"Exact leave-one-out needs several {size:,} × {size:,} matrices of "
             f"{8e-9 * size**2:,.1f} GB, which do not fit in memory. Use GridSearchCV over Ridge."
         )
-    design, wide = _ReusedDesign(rows, 0.0, fit_intercept), direct.is_wide(rows)
+    with direct.own_threads(rows):
+        return _ridge_path(_ReusedDesign(rows, 0.0, fit_intercept), alphas)
+
+
+def _ridge_path(design: _ReusedDesign, alphas: Sequence[float] | None) -> RidgePath:
+    rows, xp, wide = design.rows, design.xp, direct.is_wide(design.rows)
     design.measure_margins() if wide else design.measure_gram()
     if design.n_rows < 2:
         raise ValueError("Leaving a row out needs two rows of positive weight, not 1 sample.")
-    grid, squares, slopes = (_wide_path if wide else _tall_path)(design, alphas)
+    B = dual.Transposed(design, rows) if wide and isinstance(rows, ArrayRows) else None
+    grid, squares, slopes = _wide_path(B, alphas) if B else _tall_path(design, alphas)
 
     # Compared in the largest target's unit, where they cannot overflow.
     y = design.term_units()[1]
@@ -91,10 +97,10 @@ def ridge_path(rows: Rows, alphas: Sequence[float] | None, fit_intercept: bool) 
     errors = (squares / design.weight) @ (y / unit) ** 2 / rows.n_targets
     best = int(xp.argmin(errors))
     slopes = xp.reshape(slopes.T, (grid.shape[0], rows.n_targets, rows.n_features))
-    if isinstance(rows, ArrayRows) and wide:
-        fit = dual.solve(Design(rows, float(grid[best]), fit_intercept), rows)
+    if B and design.terms.units is None:
+        fit = dual.solve_with(B, float(grid[best]))
     else:
-        fit = direct.solve_normal(design.penalised(float(grid[best])))
+        fit = direct.solve(design.penalised(float(grid[best])), "normal")
     return RidgePath(grid, errors * unit * unit, slopes * y[:, None], best, fit)
 
 
@@ -228,17 +234,21 @@ def _extreme_sums(terms: Terms, V: Array, T: Array, block: Block) -> tuple[Array
 # Wide data: U is square and small, and comes from the dual form's factor.
 
 
-def _wide_path(design: Design, alphas: Sequence[float] | None) -> tuple[Array, Array, Array]:
-    """As `_tall_path`."""
-    xp, rows, terms = design.xp, design.rows, design.terms
-    assert isinstance(rows, ArrayRows)
-    B, (x, _, root_w) = dual.Transposed(design, rows), design.term_units()
-    B.measure()
-    factor = factorize(B, dual.MAX_INFLATION)
-    Y = products.as_float64(design.place.put(rows.Y))
-    y = B.centre((Y if terms.units is None else Y / terms.units.y) - terms.y_shift)
+def _singular_vectors(B: dual.Transposed, root: Array) -> tuple[Array, Array, Array]:
+    """The SVD of root.T. Where that loses no digits, it comes from the faster eigh of BB'."""
+    xp = B.xp
+    if root.shape[0] == root.shape[1]:
+        squares, U = xp.linalg.eigh(B.gram)
+        if squares[-1] < PLAIN_SVD_RANGE * squares[0]:
+            return U, xp.sqrt(squares), (root @ U / xp.sqrt(squares)).T
+    return xp.linalg.svd(root.T)
 
-    U, s, Wt = xp.linalg.svd(factor.root.T)
+
+def _wide_path(B: dual.Transposed, alphas: Sequence[float] | None) -> tuple[Array, Array, Array]:
+    """As `_tall_path`."""
+    y, (x, _, root_w) = B.y, B.design.term_units()
+    factor = factorize(B, dual.MAX_INFLATION)
+    U, s, Wt = _singular_vectors(B, factor.root)
     r, z = s.shape[0], U.T @ y
     in_data_units = s * x[-1] * root_w
     spectrum = _Spectrum(in_data_units, z[:r, :], _grid(in_data_units, alphas))

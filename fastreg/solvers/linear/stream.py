@@ -9,7 +9,7 @@ from ...backend import Array, Place, namespace, progress
 from ...blocks import ArrayRows, Block
 from ...blocks.inputs import NoWeightError
 from ..arrays import EPS, dots, power_of_two, ratio
-from .design import Design
+from .design import MILD_OFFSET, Design
 from .minibatch import automatic_size, batch_products
 from .objective import Objective, largest_eigenvalue
 from .result import LinearFit
@@ -114,7 +114,8 @@ def add_batch(
 
     units, extreme = _units(state, J)
     mean, deviation = state.mean / units.x, state.deviation / units.x
-    terms = Terms(mean, state.y_mean / units.y, units if extreme else None, not rows.is_sparse)
+    subtract = not rows.is_sparse and bool(xp.any(xp.abs(mean) > MILD_OFFSET * deviation))
+    terms = Terms(mean, state.y_mean / units.y, units if extreme else None, subtract)
     penalty = ((math.sqrt(design.alpha) / math.sqrt(state.weight) / units.x) ** 2)[:, None]
     varies = deviation > (design.place.floats(rows.precision) + EPS) * xp.abs(mean)
     factor = ratio(xp.astype(varies, xp.float64), xp.sqrt(deviation**2 + penalty[:, 0]))[:, None]

@@ -26,9 +26,9 @@ class Distinct:
     def __init__(self, points: Array) -> None:
         place, (d, self.total) = place_of(points), points.shape
         self.place, xp = place, place.xp
-        if d == 1:
-            self.order = xp.argsort(points[0, :], stable=False)
-        else:  # equal points share a random projection, and others hardly ever do
+        self.order = xp.argsort(points[0, :], stable=False)
+        if d > 1 and run_starts(xp.take(points[0, :], self.order)).shape[0] < self.total:
+            # Equal points share a random projection, and others hardly ever do.
             low = xp.min(points, axis=1, keepdims=True)
             unit = ratio(place.normal((d, 1)), xp.max(points, axis=1, keepdims=True) - low)
             order = xp.argsort(xp.sum((points - low) * unit, axis=0), stable=False)

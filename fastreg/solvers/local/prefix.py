@@ -8,13 +8,15 @@ queries, which keeps the combination from cancelling.
 import functools
 import math
 
-from ...backend import Array, threads, to_host
+from ...backend import Array, Place, threads, tiles, to_host
 from . import systems
 from .problem import Problem
 
 RUN_WIDTH = 0.5  # in radii: wider runs share more sums and cancel more digits
 MIN_PAIRS = 1 << 15  # a run with fewer pairs of rows and queries is left to the next stage
-QUERY_BATCH = 4096
+QUERY_BATCH = 8192  # their gathered sums stay in cache
+PIECE_ROWS = 2048  # shorter pieces waste less at a batch's ends, and take more calls
+BLOCK = 16  # of rows that one matmul with a triangle adds up
 
 
 def applies(problem: Problem) -> bool:
@@ -57,15 +59,14 @@ def stage(problem: Problem, Q: Array) -> Array | None:
         return members, _answer_run(problem, q[run], h[run], cuts[:, run])
 
     runs = _runs(to_host(q), to_host(h), to_host(cuts[2, :] - cuts[0, :]))
-    return problem.gather(q.shape[0], problem.each(on_run, runs, 50 * problem.n_rows))
+    return problem.gather(q.shape[0], problem.each(on_run, runs, 20 * problem.n_rows))
 
 
 def _runs(q: Array, h: Array, held: Array) -> list[slice]:
     """The runs of queries that repay their sums. A radius changes no faster than its query."""
-    ends = q.searchsorted(q + RUN_WIDTH * h / 1.25, side="right")
     runs, start = [], 0
     while start < len(q):
-        stop = int(ends[start])
+        stop = int(q.searchsorted(q[start] + RUN_WIDTH * h[start] / 1.25, side="right"))
         if (stop - start) * held[start] >= MIN_PAIRS and stop - start >= 4:
             runs.append(slice(start, stop))
         start = stop
@@ -88,48 +89,81 @@ def _squared(polynomial: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(out)
 
 
-def _powers(problem: Problem, first: Array, base: Array, count: int) -> Array:
+def _powers(place: Place, first: Array, base: Array, count: int) -> Array:
     """first · base**j for j < count, along a new first axis."""
-    rows = [first]
-    for _ in range(count - 1):
-        rows.append(rows[-1] * base)
-    return problem.place.xp.stack(rows)
+    out = place.xp.empty((count, *first.shape), dtype=place.xp.float64, device=place.device)
+    out[0, ...] = first
+    for j in range(1, count):
+        tiles.multiply_into(out, slice(j, j + 1), out[j - 1 : j, ...], base)
+    return out
+
+
+def _running_sums(place: Place, values: Array) -> Array:
+    """Cumulative sums along the last axis, a multiple of BLOCK long. `values` is overwritten.
+
+    Within a block they are a matmul with a triangle of ones, which is faster and rounds less.
+    """
+    xp = place.xp
+    blocks = xp.reshape(values, (-1, values.shape[-1] // BLOCK, BLOCK))
+    totals = blocks @ place.ones(BLOCK)
+    blocks[:, :, 0] += xp.cumulative_sum(totals, axis=1, include_initial=True)[:, :-1]
+    return xp.reshape(blocks @ xp.triu(place.ones((BLOCK, BLOCK))), values.shape)
 
 
 class _Sums:
-    """Prefix sums of series · u**j over a run's rows, which give the moments under one kernel."""
+    """Prefix sums of series · u**j over a run's rows, which give the moments under one kernel.
+
+    Only those at the start of each piece of rows are kept. The rest are made where they are needed.
+    """
 
     def __init__(
-        self, problem: Problem, polynomial: tuple[float, ...], series: Array, u: Array
+        self, problem: Problem, kernel: tuple[float, ...], series: Array, u: Array
     ) -> None:
-        self.problem, self.size = problem, len(polynomial)
-        place, self.top = problem.place, 2 * problem.polynomial.degree
-        powers = _powers(problem, series, u, self.size + self.top)
-        self.sums = place.xp.cumulative_sum(powers, axis=2, include_initial=True)
-        self.tables = [place.floats(_shift_table(polynomial, side)) for side in (-1, 1)]
+        self.place, self.series, self.u = problem.place, series, u
+        place, self.size, self.top = problem.place, len(kernel), 2 * problem.polynomial.degree
+        self.tables = [place.floats(_shift_table(kernel, side)) for side in (-1, 1)]
+        self.piece, count = problem.tile_entries(PIECE_ROWS), self.size + self.top
+        self.before = [place.zeros((count, series.shape[0]))]
+        self.whole = self._within(0, u.shape[0]) if u.shape[0] <= 4 * self.piece else None
+        for rows in threads.spans(u.shape[0], self.piece) if self.whole is None else ():
+            powers = _powers(place, place.xp.ones_like(u[rows]), u[rows], count)
+            self.before.append(self.before[-1] + powers @ series[:, rows].T)
+
+    def _within(self, start: int, stop: int) -> Array:
+        """The sums from `start` up to each row from there to `stop`: (j, series, rows + 1)."""
+        place, n = self.place, stop - start
+        padded = place.zeros((1 + self.series.shape[0], n + BLOCK - n % BLOCK))
+        padded[0, 1 : n + 1], padded[1:, 1 : n + 1] = self.u[start:stop], self.series[:, start:stop]
+        return _running_sums(
+            place, _powers(place, padded[1:, :], padded[0, :], self.size + self.top)
+        )
+
+    def _up_to(self, cuts: Array) -> tuple[Array, Array]:
+        """The sums up to each cut, as a common part and each cut's own."""
+        xp = self.place.xp
+        if self.whole is not None:
+            return self.before[0], xp.take(self.whole, cuts, axis=2)
+        piece = min(int(xp.min(cuts)), self.u.shape[0] - 1) // self.piece
+        start, stop = piece * self.piece, int(xp.max(cuts))
+        return self.before[piece], xp.take(self._within(start, stop), cuts - start, axis=2)
 
     def moments(self, t: Array, h: Array, cuts: Array) -> Array:
         """Σ kernel · series · u**a, shape (a, series, queries), for queries at t of radius h."""
-        problem, xp, size = self.problem, self.problem.place.xp, self.size
-        one = xp.ones_like(t)
-        shifts, scales = _powers(problem, one, -t / h, size), _powers(problem, one, 1 / h, size)
-        at_cuts = [xp.take(self.sums, cuts[i, :], axis=2) for i in range(3)]
-        total = 0.0
+        xp, size, total = self.place.xp, self.size, 0.0
+        shifts, scales = (_powers(self.place, xp.ones_like(t), v, size) for v in (-t / h, 1 / h))
+        common, own = zip(*(self._up_to(cuts[i, :]) for i in range(3)), strict=True)
         for side, table in enumerate(self.tables):
-            stretch, weights = (
-                at_cuts[side + 1] - at_cuts[side],
-                ((table @ shifts) * scales)[:, None, :],
-            )
-            parts = [
-                xp.sum(stretch[a : a + size, ...] * weights, axis=0) for a in range(self.top + 1)
-            ]
-            total = total + xp.stack(parts)
+            stretch = own[side + 1] - own[side]
+            stretch += (common[side + 1] - common[side])[:, :, None]
+            weights = ((table @ shifts) * scales)[:, None, :]
+            shifted = (stretch[a : a + size, ...] for a in range(self.top + 1))
+            total = total + xp.stack([tiles.sum_of_products(part, weights) for part in shifted])
         return total
 
     def noise(self, terms: int) -> Array:
         """The rounding of each term's square, over EPS: it follows the whole run's sums."""
-        growth = self.size / 2 * (1 + math.sqrt(self.sums.shape[2]) / 200)
-        return growth * self.sums[0 : 2 * terms : 2, 0, -1:]
+        totals = self.before[-1] if self.whole is None else self.whole[:, :, -1]
+        return self.size / 2 * totals[0 : 2 * terms : 2, :1]
 
 
 def _answer_run(problem: Problem, q: Array, h: Array, cuts: Array) -> Array:
@@ -159,5 +193,7 @@ def _answer_run(problem: Problem, q: Array, h: Array, cuts: Array) -> Array:
         )
         return systems.answer(problem, moments)
 
-    batches = threads.spans(q.shape[0], problem.tile_entries(QUERY_BATCH))
+    # Where the queries are sparse, a batch is cut short to keep its stretch of rows in cache.
+    size = min(QUERY_BATCH, 16 * QUERY_BATCH * q.shape[0] // u.shape[0] + 1)
+    batches = threads.spans(q.shape[0], problem.tile_entries(size))
     return xp.concat([on_batch(span) for span in batches], axis=1)

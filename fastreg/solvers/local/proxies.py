@@ -36,10 +36,8 @@ def stage(problem: Problem, Q: Array) -> Array | None:
 
     xp, k, degree = problem.place.xp, problem.Y.shape[0], problem.polynomial.degree
     # For each set of row weights: the degree of its monomials, and the power of the kernel.
-    weights, jobs = (
-        [problem.w[None, :], problem.w * problem.Y],
-        [(2 * degree, 1)] + [(degree, 1)] * k,
-    )
+    weights = [problem.w[None, :], problem.w * problem.Y]
+    jobs = [(2 * degree, 1)] + [(degree, 1)] * k
     if problem.variance_weights is not None:
         weights.append(problem.variance_weights[None, :])
         jobs.append((2 * degree, 2))

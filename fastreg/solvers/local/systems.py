@@ -55,8 +55,8 @@ def solve(problem: Problem, systems: Systems, b: Array, at: Array, mass: Array) 
     xp, unit = place.xp, systems.unit
     x = systems.solve(xp.concat([b, at[:, None, :]], axis=1))
     # The ridge's effect on x'β is RIDGE · v'β to first order, which is put back.
-    values = xp.sum((at * unit + RIDGE * x[:, k, :])[:, None, :] * x, axis=0)
-    lengths, root_mass = xp.sqrt(xp.sum(x * x, axis=0)), xp.sqrt(mass)
+    values = tiles.sum_of_products(x, (at * unit + RIDGE * x[:, k, :])[:, None, :])
+    lengths, root_mass = xp.sqrt(tiles.sum_of_products(x, x)), xp.sqrt(mass)
     fitted, gain = values[:k, :], lengths[k, :] * root_mass
     growth = gain * (1 + lengths[:k, :] / root_mass)
     sound = xp.all(growth <= MAX_GAIN * (1 + xp.abs(fitted)), axis=0) & (mass > TINY**0.5)

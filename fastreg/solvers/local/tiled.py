@@ -14,6 +14,7 @@ from .problem import Problem
 
 MAX_MOMENTS = 30_000  # with more, a group is too small to repay Φ
 TILE_ENTRIES = 1 << 17  # of W; two such arrays fill a core's cache
+GROUP_PAIRS = 1 << 19  # of rows and queries, to repay a group's fixed cost
 GROUP_ENTRIES = 1 << 22  # of a group's moments
 GROUP_WIDTHS = (100.0, 32.0, 7.0)  # in bandwidths, by degree: wider groups cancel digits away
 MAX_OFFSET_SQUARED = 1e4  # radii from the centre; a matmul's distances lose EPS times this
@@ -25,11 +26,7 @@ def stage(problem: Problem, Q: Array) -> Array | None:
     polynomial, n_queries = problem.polynomial, Q.shape[1]
     if polynomial.n_moments > MAX_MOMENTS or 6 * n_queries < polynomial.n_terms:
         return None
-    width = problem.n_sums
-    # A larger group shares Φ among more queries; a smaller one skips more rows.
-    smallest = 64 if problem.kernel.is_compact else 256
-    size = min(max(smallest, 8 * width, n_queries // 256), 1024, max(1, n_queries // 4, smallest))
-    size = min(problem.tile_entries(size), max(1, GROUP_ENTRIES // (width + polynomial.n_terms**2)))
+    size = _group_size(problem, n_queries)
     side = GROUP_WIDTHS[polynomial.degree] / (3 if problem.kernel.is_compact else 1)
     if problem.neighbours and n_queries > spatial.SMALLEST_GROUP:
         side *= _typical_radius(problem, Q)
@@ -38,8 +35,18 @@ def stage(problem: Problem, Q: Array) -> Array | None:
     def on_group(members: Array) -> tuple[Array, Array]:
         return members, _Group(problem, xp.take(Q, members, axis=1)).answer()
 
-    work = n_queries * problem.n_rows * (1 + width / 50)
+    work = n_queries * problem.n_rows * (1 + problem.n_sums / 50)
     return problem.gather(n_queries, problem.each(on_group, groups, work))
+
+
+def _group_size(problem: Problem, n_queries: int) -> int:
+    """A larger group shares Φ and Python's calls among more queries; a smaller skips more rows."""
+    width = problem.n_sums
+    size = min(max(64 if problem.kernel.is_compact else 256, 8 * width, n_queries // 256), 1024)
+    if n_queries * problem.n_rows > 8 * GROUP_PAIRS:  # enough for two threads, at least
+        size = min(size, max(32, -(-n_queries // 2)))
+    size = problem.tile_entries(max(size, min(GROUP_PAIRS // problem.n_rows, 4096)))
+    return max(1, min(size, GROUP_ENTRIES // (width + problem.polynomial.n_terms**2)))
 
 
 def _typical_radius(problem: Problem, Q: Array) -> float:
@@ -178,7 +185,9 @@ class _Group:
 
         count = rows.stop if isinstance(rows, slice) else rows.shape[0]
         entries = problem.tile_entries(TILE_ENTRIES)
-        height = max(64, min(entries // 32, 8 * entries // polynomial.n_moments))
+        height = max(
+            64, min(entries // min(32, 8 * n_queries), 8 * entries // polynomial.n_moments)
+        )
         for piece in threads.spans(count, height):
 
             def chosen(values: Array, piece: slice = piece) -> Array:
