@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import nist, report, threshold
+from . import nist, report, stages, threshold
 from .data import reference_folder
 
 HERE = Path(__file__).parent
@@ -14,14 +14,15 @@ PROFILES = {
     "targets": ["test_targets"],
     "breadth": ["test_breadth"],
     "threshold": ["test_threshold"],
-    "nist": [],
 }
+TABLES = {"nist": nist.table, "stages": stages.table}  # from reference data; nothing is timed
 
 
 def _arguments():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("profile", nargs="?", default="all", choices=PROFILES, help="all: targets and breadth")
+    profiles = [*PROFILES, *TABLES]
+    add("profile", nargs="?", default="all", choices=profiles, help="all: targets and breadth")
     add("-k", default="", metavar="WORDS", help="pytest's filter, such as 'LWLR and 20kx8'")
     add("--worst-first", action="store_true", help="sort by ratio over target")
     add("--scale", type=float, default=1.0, help="shrink the shapes; 0.01 is a smoke run")
@@ -44,10 +45,10 @@ def _run(args, path):
 
 def main():
     args = _arguments()
-    if args.profile == "nist":
+    if args.profile in TABLES:
         if not (folder := reference_folder()):
-            return "Set FASTREG_REFERENCE_DATA to a folder that holds NIST's files in nist/."
-        return print(nist.table(folder))
+            return "Set FASTREG_REFERENCE_DATA to the folder that CONTRIBUTING.md describes."
+        return print(TABLES[args.profile](folder))
     path = args.load or args.json or HERE.parent / ".benchmarks" / f"{args.profile}.json"
     status = 0 if args.load else _run(args, path)
     has_results = path.exists() and path.stat().st_size

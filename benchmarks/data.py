@@ -30,8 +30,9 @@ class Data:
 
     @property
     def nbytes(self):
-        sparse = hasattr(self.X, "nnz")
-        return self.X.data.nbytes + self.X.indices.nbytes if sparse else self.X.nbytes
+        if hasattr(self.X, "nnz"):
+            return self.X.data.nbytes + self.X.indices.nbytes
+        return getattr(self.X, "nbytes", 8 * self.X.shape[0] * self.X.shape[1])
 
     @functools.cached_property
     def on_gpu(self):

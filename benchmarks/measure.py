@@ -91,9 +91,10 @@ class Workbench:
             pytest.skip(f"{name} gave up on a singular matrix")
         info.update(error=error, status=timed.status, note=timed.note, scaled_by=timed.scaled_by)
         if name == OURS and case.floor:
-            rates = machine_rates(case.backend, data.X.dtype, self.scale)
+            dtype = np.dtype(getattr(data.X, "dtype", float))
+            rates = machine_rates(case.backend, dtype, self.scale)
             costs = np.divide(case.floor(data), rates)
-            info.update(floor=costs.max(), rates=rates, dtype=str(data.X.dtype))
+            info.update(floor=costs.max(), rates=rates, dtype=str(dtype))
             info.update(bound=("memory", "arithmetic")[costs.argmax()])
         if checked and timed.status == "timed":
             info["wrong"] = not error <= case.tol

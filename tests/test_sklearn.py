@@ -16,7 +16,7 @@ from fastreg import LWLR, GDRegressor, LinearRegression, Loess, Ridge, RidgeCV
 
 REPEATED_ROWS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 LEFT_OUT_WHOLE = (
-    "a repeated row stays to predict its copy, whereas a weighted row is left out whole"
+    "a repeated row stays to predict its copy, but a weighted row is left out whole"
 )
 COUNTS_ROWS = "a span counts rows, whatever their weights"
 
