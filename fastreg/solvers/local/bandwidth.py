@@ -10,6 +10,7 @@ from ...backend import Array, namespace, progress
 from ..arrays import TINY, column_norms
 from . import engine
 from .engine import Smoother
+from .problem import Problem, TooCostly
 
 SCORED_ROWS = 32, 5000  # the range of the sample that is scored, as the budget allows
 SCORED_ROWS_LINEAR_TIME = 20_000
@@ -18,6 +19,7 @@ WIDEST = 8.0  # in deviations, times √features: a fit this wide is as good as 
 ISOLATED = 1e-4  # a row with less of its fit from the others is refitted without itself
 MAX_ISOLATED_SHARE = 0.25  # narrower bandwidths only interpolate
 GIVE_UP = 1.3  # narrowing stops once the score is this many times the best
+MAX_ELIMINATION = 1e8  # multiply-adds for one row; a bandwidth that needs more is too slow to use
 HALVINGS, REFINEMENTS = 48, 3
 
 
@@ -56,8 +58,15 @@ class _Scorer:
         self.unit = float(xp.max(smoother.y_unit))
 
     def __call__(self, scale: Array) -> float:
-        """The mean squared error in `unit`, or infinity if too many rows have only themselves."""
-        xp, problem, k = self.xp, self.smoother.rescaled(scale), self.Y.shape[0]
+        """The mean squared error in `unit`, or infinity for a scale that is too narrow to use."""
+        problem = replace(self.smoother.rescaled(scale), max_elimination=MAX_ELIMINATION)
+        try:
+            return self._score(problem)
+        except TooCostly:
+            return math.inf
+
+    def _score(self, problem: Problem) -> float:
+        xp, k = self.xp, self.Y.shape[0]
         values = engine.answer(problem, self.Q)
         rest = 1 - self.w * values[k, :]
         alone = rest < ISOLATED

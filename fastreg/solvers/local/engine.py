@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...backend import Array, place_of, threads, tiles
 from ..arrays import TINY, power_of_two
-from . import prefix, proxies, tiled, windows
+from . import indicators, prefix, proxies, tiled, windows
 from .distinct import Distinct
 from .kernels import Kernel
 from .polynomial import Polynomial
@@ -18,12 +18,16 @@ Stage = Callable[[Problem, Array], Array | None]
 STAGES: dict[str, Stage] = {
     "proxies": proxies.stage,
     "prefix sums": prefix.stage,
+    "indicators": indicators.stage,
     "small windows": windows.small_stage,
     "tiles": tiled.stage,
     "windows": windows.stage,
 }
+CAN_LEAVE_OUT = ("indicators", "windows")
 MAX_TERMS = 1000  # 999 features at degree 1, or 43 at degree 2
 TARGETS_AT_ONCE = 8  # bounds the memory of the stages that hold sums for every row
+MEDIANS_IN_A_UNIT = 16  # at most: errors are judged in y's unit, and a smaller one asks for more
+SIZE_SAMPLE = 256  # rows that the median is taken from
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,17 @@ def require_few_terms(polynomial: Polynomial) -> None:
         )
 
 
+def _typical_size(Y: Array) -> Array:
+    """Each target's mean size, (k, 1), or less where that is the work of a few outliers."""
+    xp = place_of(Y).xp
+    mean = xp.sum(xp.abs(Y) / Y.shape[1], axis=1, keepdims=True)
+    sample = xp.sort(xp.abs(Y[:, :: 1 + Y.shape[1] // SIZE_SAMPLE]), axis=1)
+    n_nonzero = xp.count_nonzero(sample, axis=1, keepdims=True)
+    median = xp.take_along_axis(sample, sample.shape[1] - 1 - n_nonzero // 2, axis=1)
+    capped = xp.minimum(mean, xp.maximum(MEDIANS_IN_A_UNIT * median, 1e-100 * mean))
+    return power_of_two(xp.where(median > 0, capped, mean))
+
+
 class Smoother:
     """Rows X (features, n) with targets Y (k, n) and weights w (n,), ready for queries."""
 
@@ -70,7 +85,7 @@ class Smoother:
         low, high = xp.min(counted, axis=1, keepdims=True), xp.max(counted, axis=1, keepdims=True)
         self.y_shift = xp.minimum(xp.maximum(low, 0.0), high) * float(window.polynomial.intercept)
         Y = counted - self.y_shift
-        self.y_unit = power_of_two(xp.sum(xp.abs(Y) / Y.shape[1], axis=1, keepdims=True))
+        self.y_unit = _typical_size(Y)
         self.w_unit = float(power_of_two(xp.max(w)))
         Y, w = Y / self.y_unit, w / self.w_unit
         merged = rows.sum(w)
@@ -121,9 +136,8 @@ def is_linear_time(problem: Problem) -> bool:
 def answer(problem: Problem, Q: Array, counts: dict[str, int] | None = None) -> Array:
     """The outputs (see `Problem`) for distinct queries that are sorted by the first feature."""
     xp, out, pending = place_of(Q).xp, None, None
-    stages = {"windows": windows.stage} if problem.leave_out else STAGES
-    for name, stage in stages.items():
-        values = stage(problem, Q)
+    for name in CAN_LEAVE_OUT if problem.leave_out else STAGES:
+        values = STAGES[name](problem, Q)
         if values is None:
             continue
         left = xp.nonzero(xp.isnan(values[0, :]))[0]

@@ -174,7 +174,9 @@ def _answer_run(problem: Problem, q: Array, h: Array, cuts: Array) -> Array:
     unit = xp.maximum(xp.abs(x[0] - centre), xp.abs(x[-1] - centre))
     u, t, h, cuts = (x - centre) / unit, (q - centre) / unit, h / unit, cuts - rows.start
     first = _Sums(problem, kernel, xp.concat([w, w * problem.Y[:, rows]]), u)
-    second = None
+    second, target_noise = None, None
+    if problem.pulls is not None:
+        target_noise = len(kernel) / 2 * xp.sum(problem.pulls[:, rows], axis=1, keepdims=True)
     if problem.variance_weights is not None:
         second = _Sums(problem, _squared(kernel), problem.variance_weights[None, rows], u)
 
@@ -190,6 +192,7 @@ def _answer_run(problem: Problem, q: Array, h: Array, cuts: Array) -> Array:
             xp.reshape(centre, (1, 1)),
             xp.reshape(unit, (1, 1)),
             second.noise(p) if second else 0.0,
+            target_noise,
         )
         return systems.answer(problem, moments)
 

@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...backend import Array, Place, place_of, spatial, threads, tiles
+from ...backend import Array, Place, designs, place_of, spatial, threads, tiles
 from .kernels import Kernel
 from .polynomial import Polynomial
 
 THREADED_WORK = 1 << 19  # array entries; less is done before a thread has started
+OUTLYING = 256.0  # in y's units: beyond, a row's error is tracked apart, which takes more sums
+
+
+class TooCostly(Exception):
+    """A window needs a longer elimination than its problem allows."""
 
 
 class Geometry:
@@ -32,6 +37,10 @@ class Geometry:
     def neighbours(self) -> spatial.Neighbours:
         return spatial.Neighbours(self.scaled(self.X))
 
+    @functools.cached_property
+    def sparse(self) -> designs.SparseRows | None:
+        return designs.SparseRows.of(self.X)
+
     def farthest(self, origin: Array) -> Array:
         """The largest scaled offset of any row from `origin`, in each feature."""
         return place_of(origin).xp.maximum(self.high - origin, origin - self.low) / self.scale
@@ -48,7 +57,7 @@ class Problem:
 
     geometry: Geometry
     w: Array  # (rows,), at most about 1
-    Y: Array  # (targets, rows), of about unit spread
+    Y: Array  # (targets, rows), typically of about unit size
     kernel: Kernel
     polynomial: Polynomial
     neighbours: int | None = None  # the radius reaches this many rows; None: it is one bandwidth
@@ -56,6 +65,7 @@ class Problem:
     variance_weights: Array | None = None  # u: the variance is Σ (l / w)² u for the fit Σ l·y
     coefficients: bool = False
     leave_out: bool = False  # ignore the row at the query itself
+    max_elimination: float = math.inf  # multiply-adds for one window; more raises `TooCostly`
 
     @functools.cached_property
     def place(self) -> Place:
@@ -64,6 +74,22 @@ class Problem:
     @functools.cached_property
     def total_weight(self) -> float:
         return float(self.place.xp.sum(self.w))
+
+    @functools.cached_property
+    def pulls(self) -> Array | None:
+        """w·|y| for each target and row, if some y is so large that a trace of it would show."""
+        xp = self.place.xp
+        if max(float(xp.max(self.Y)), -float(xp.min(self.Y))) < OUTLYING:
+            return None
+        return self.w * xp.abs(self.Y)
+
+    @functools.cached_property
+    def total_pull(self) -> float:
+        """Times the kernel at some distance, a bound on what the rows beyond add to any sum."""
+        if self.pulls is None:
+            return self.total_weight
+        xp = self.place.xp
+        return self.total_weight + float(xp.max(xp.sum(self.pulls, axis=1)))
 
     @property
     def n_rows(self) -> int:

@@ -42,7 +42,7 @@ def stage(problem: Problem, Q: Array) -> Array | None:
         weights.append(problem.variance_weights[None, :])
         jobs.append((2 * degree, 2))
     moments = series.moments(xp.concat(weights))
-    masses = [moments[:, j, 0] for j in range(0, len(jobs), k + 1)]
+    pulls = [] if problem.pulls is None else xp.unstack(series.cell_sums(problem.pulls), axis=1)
 
     pieces, per_cell = [], series.size * sum(problem.polynomial.count(top) for top, _ in jobs)
     for slab in threads.spans(targets.keys.shape[0], max(1, SLAB_ENTRIES // per_cell)):
@@ -50,7 +50,12 @@ def stage(problem: Problem, Q: Array) -> Array | None:
         plan = routes(series.grid, series.sources.keys, cells.keys, REACH)
         parts = [series.translate(plan, moments[:, j, :], *job) for j, job in enumerate(jobs)]
         coefficients = xp.stack([values for part in parts for values in part], axis=1)
-        noises, (chunks, batches) = [series.noise(plan, m) for m in masses], series.chunks(cells)
+        noises = {"noise": series.noise(plan, moments[:, 0, 0])}
+        if problem.variance_weights is not None:
+            noises["squared_noise"] = series.noise(plan, moments[:, -1, 0])
+        if pulls:
+            noises["target_noise"] = xp.stack([series.noise(plan, pull)[0, :] for pull in pulls])
+        chunks, batches = series.chunks(cells)
         function = functools.partial(_answer, series, Q, chunks, coefficients, noises)
         pieces += problem.each(function, batches, chunks.count * chunks.size * per_cell)
     return problem.gather(Q.shape[1], pieces)
@@ -76,22 +81,25 @@ def _worthwhile_cells(series: Series, Q: Array) -> Cells | None:
 
 
 def _answer(
-    series: Series, Q: Array, chunks: Chunks, coefficients: Array, noises: list[Array], span: slice
+    series: Series,
+    Q: Array,
+    chunks: Chunks,
+    coefficients: Array,
+    noises: dict[str, Array],
+    span: slice,
 ) -> tuple[Array, Array]:
-    """The queries of some chunks, and their outputs."""
+    """The queries of some chunks, and their outputs. `noises` are fields of `Moments`, by cell."""
     problem, xp, (members, real) = series.problem, series.xp, chunks.points(span)
     cells, points = chunks.cell[span], xp.take(Q, members, axis=1)
     sums = series.evaluate(xp.take(coefficients, cells, axis=0), points)
     owners = xp.reshape(xp.broadcast_to(cells[:, None], (cells.shape[0], chunks.size)), (-1,))
-    noise, *squared_noise = (xp.take(bound, owners, axis=1) for bound in noises)
     moments = systems.Moments(
-        sums[: problem.n_sums, :],
-        sums[problem.n_sums :, :] if squared_noise else None,
-        noise,
-        problem.polynomial.terms(xp.zeros_like(points)),
-        points,
-        problem.geometry.scale,
-        *squared_noise,
+        sums=sums[: problem.n_sums, :],
+        squared=None if problem.variance_weights is None else sums[problem.n_sums :, :],
+        at=problem.polynomial.terms(xp.zeros_like(points)),
+        origin=points,
+        scale=problem.geometry.scale,
+        **{name: xp.take(bound, owners, axis=1) for name, bound in noises.items()},
     )
     kept = xp.nonzero(real & series.reaches(points))[0]
     return xp.take(members, kept), xp.take(systems.answer(problem, moments), kept, axis=1)

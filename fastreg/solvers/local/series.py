@@ -111,6 +111,12 @@ class Series:
         parts = self.problem.each(on_batch, batches, self.problem.n_rows * self.size)
         return tiles.segment_sums(xp.concat(parts), chunks.firsts)
 
+    def cell_sums(self, values: Array) -> Array:
+        """Add up values (count, rows) over each source cell: shape (cells, count)."""
+        order = self.sources.order
+        values = values if order is None else self.xp.take(values, order, axis=1)
+        return tiles.segment_sums(values.T, self.sources.starts)
+
     def translate(self, plan: list[Array], moments: Array, top: int, sharpness: int) -> list[Array]:
         """From the sources' moments to the targets' series of each monomial up to degree `top`."""
         xp, nodes = self.xp, self.nodes

@@ -6,13 +6,19 @@ on the directions that the sums leave unresolved, and the gain, the size of (X'W
 
 from dataclasses import dataclass
 
-from ...backend import Array, tiles
+from ...backend import Array, namespace, tiles
 from ..arrays import EPS, TINY
 from .problem import Problem
 
 RIDGE = 32 * EPS  # just above the rounding of the sums
 MAX_GAIN = 2e4  # rounding may grow so many times: an error of about 1e-11 of y's spread
-MAX_VARIANCE_GAIN = 4e5
+MIN_SIGNAL = 1e-8  # of a scaled diagonal, which is 1 where the sums have no error but rounding
+MAX_VARIANCE_GAIN = 4e5  # the same for a variance, which needs fewer digits
+
+
+def _diagonal(M: Array) -> Array:
+    p = M.shape[0]
+    return namespace(M).reshape(M, (p * p, -1))[:: p + 1, :]
 
 
 @dataclass
@@ -26,8 +32,7 @@ class Systems:
     def scaled(cls, problem: Problem, M: Array, noise: Array) -> "Systems":
         """`noise` is any error of the diagonal, over EPS, beyond what rounding M itself leaves."""
         xp, p = problem.place.xp, M.shape[0]
-        diagonal = xp.reshape(M, (p * p, -1))[:: p + 1, :]
-        unit = 1 / xp.sqrt(xp.abs(diagonal) + noise + TINY)
+        unit = 1 / xp.sqrt(xp.abs(_diagonal(M)) + noise + TINY)
         flat = xp.reshape(M * unit * unit[:, None, :], (p * p, -1))
         flat[:: p + 1, :] += RIDGE
         return cls(xp.reshape(flat, M.shape), unit)
@@ -60,6 +65,11 @@ def solve(problem: Problem, systems: Systems, b: Array, at: Array, mass: Array) 
     fitted, gain = values[:k, :], lengths[k, :] * root_mass
     growth = gain * (1 + lengths[:k, :] / root_mass)
     sound = xp.all(growth <= MAX_GAIN * (1 + xp.abs(fitted)), axis=0) & (mass > TINY**0.5)
+    # Sums that are all noise would pass for small ones, as the ridge then sets the gain.
+    largest = systems.matrix[0, 0, :]
+    if not problem.polynomial.intercept:
+        largest = xp.max(_diagonal(systems.matrix), axis=0)
+    sound &= largest > MIN_SIGNAL
     if problem.coefficients:  # these depend on every direction
         eye = place.eye(b.shape[0])[:, :, None] * xp.ones_like(mass)
         inverse = tiles.solve_stack(systems.matrix, eye)
@@ -79,6 +89,7 @@ class Moments:
     origin: Array
     scale: Array
     squared_noise: Array = 0.0
+    target_noise: Array | None = None  # the error of Σ w·y over EPS, where y has outliers
 
 
 def answer(problem: Problem, moments: Moments) -> Array:
@@ -87,15 +98,16 @@ def answer(problem: Problem, moments: Moments) -> Array:
     systems = Systems.scaled(problem, polynomial.matrix(sums), moments.noise)
     fit = solve(problem, systems, polynomial.right_side(sums), moments.at, sums[0, :])
     sound, variance, coefficients = fit.sound, None, None
+    if moments.target_noise is not None:
+        growth = fit.gain / xp.sqrt(sums[0, :]) * systems.unit[0, :] * moments.target_noise
+        sound &= xp.all(growth <= MAX_GAIN * (1 + xp.abs(fit.fitted)), axis=0)
     if moments.squared is not None:
         # v still carries the ridge, whose effect one more solve removes.
-        v = (
-            fit.v
-            + RIDGE * systems.unit * systems.solve((fit.v / systems.unit**2)[:, None, :])[:, 0, :]
-        )
-        M, p = polynomial.matrix(moments.squared), polynomial.n_terms
+        correction = systems.solve((fit.v / systems.unit**2)[:, None, :])[:, 0, :]
+        v = fit.v + RIDGE * systems.unit * correction
+        M = polynomial.matrix(moments.squared)
         variance = xp.sum(xp.sum(M * v, axis=1) * v, axis=0)
-        diagonal = xp.abs(xp.reshape(M, (p * p, -1))[:: p + 1, :]) + moments.squared_noise
+        diagonal = xp.abs(_diagonal(M)) + moments.squared_noise
         sound &= xp.sum(v * v * diagonal, axis=0) < MAX_VARIANCE_GAIN * variance
     if problem.coefficients:
         coefficients = polynomial.about_zero(fit.beta, moments.origin, moments.scale)

@@ -101,7 +101,7 @@ class _Group:
     def _add_until_negligible(self) -> tuple[float, float]:
         """Add rows outwards until the rest cannot matter. Return the reach, and the rest / EPS."""
         problem, xp, reach = self.problem, self.xp, 0.0
-        share = SKIPPED_SHARE / problem.total_weight / 10**problem.polynomial.degree
+        share = SKIPPED_SHARE / problem.total_pull / 10**problem.polynomial.degree
         mass = 0.01 * problem.total_weight / problem.n_rows  # a guess at the lightest window
         for _ in range(2):
             log_weight = math.log(max(share * mass, 1e-200))

@@ -19,6 +19,12 @@ def at_rows(values: Array, rows: Array) -> Array:
     return xp.reshape(flat, (*values.shape[:-1], *rows.shape))
 
 
+def one_row_each(X: Array, chosen: Array) -> Array:
+    """From X (features, queries, m), each query's chosen row: shape (features, queries, 1)."""
+    xp = namespace(X)
+    return xp.take_along_axis(X, xp.broadcast_to(chosen[:, None], (*X.shape[:2], 1)), axis=2)
+
+
 @dataclass
 class Windows:
     """A batch of queries with equally many rows. Weights are relative to the largest."""
@@ -26,7 +32,7 @@ class Windows:
     problem: Problem
     Q: Array  # (features, queries)
     rows: Array  # (queries, m)
-    X: Array  # (features, queries, m)
+    X: Array  # (features, queries, m), or None if only the distances were taken
     square: Array  # (queries, m): squared distances in bandwidths
     log_w: Array  # (queries, m)
     beyond: Array  # (queries,): the log of a bound on the weight outside the window
@@ -36,19 +42,28 @@ class Windows:
     @classmethod
     def of(cls, problem: Problem, Q: Array, rows: Array) -> "Windows":
         xp, geometry = problem.place.xp, problem.geometry
-        X, w = at_rows(geometry.X, rows), at_rows(problem.w, rows)
+        X = at_rows(geometry.X, rows)
         Z = (X - Q[:, :, None]) / geometry.scale[:, :, None]
         square = xp.sum(Z * Z, axis=0)
+        excess = None if problem.kernel.is_compact else _excess(problem, X, Z, square)
+        return cls.weigh(problem, Q, rows, X, square, excess)
+
+    @classmethod
+    def weigh(
+        cls, problem: Problem, Q: Array, rows: Array, X: Array, square: Array, excess: Array
+    ) -> "Windows":
+        """From the squared distances, and their excess over the least in each window."""
+        xp, w = problem.place.xp, at_rows(problem.w, rows)
         w = xp.where(square > 0, w, 0.0) if problem.leave_out else w
         radius = xp.ones_like(square[:, 0])
         if problem.kernel.is_compact:
             log_kernel, fall, radius = _compact_kernel(problem, rows, square, w)
         else:
-            log_kernel = _falling_kernel(problem, X, Z, square)
+            log_kernel = _falling_kernel(problem, square, excess)
             fall = xp.min(log_kernel, axis=1)
         log_w = log_kernel + xp.log(w)
         top = xp.max(log_w, axis=1)
-        beyond = fall + math.log(problem.total_weight) - top
+        beyond = fall + math.log(problem.total_pull) - top
         if rows.shape[1] == problem.n_rows:
             beyond = xp.full_like(top, -math.inf)
         return cls(problem, Q, rows, X, square, log_w - top[:, None], beyond, fall, radius)
@@ -65,12 +80,17 @@ class Windows:
         return Windows(self.problem, Q, rows, X, *rest_chosen)
 
 
-def _falling_kernel(problem: Problem, X: Array, Z: Array, square: Array) -> Array:
-    """The log kernel less that of the nearest row, without subtracting two large distances."""
+def _excess(problem: Problem, X: Array, Z: Array, square: Array) -> Array:
+    """Each squared distance less the nearest row's, without subtracting two large numbers."""
     xp = problem.place.xp
-    nearest = xp.argmin(square, axis=1)[None, :, None] + xp.zeros_like(X[:, :, :1], dtype=xp.int64)
-    step = (X - xp.take_along_axis(X, nearest, axis=2)) / problem.geometry.scale[:, :, None]
-    excess = xp.sum(step * (Z + xp.take_along_axis(Z, nearest, axis=2)), axis=0)
+    nearest = xp.argmin(square, axis=1)
+    step = (X - one_row_each(X, nearest)) / problem.geometry.scale[:, :, None]
+    return xp.sum(step * (Z + one_row_each(Z, nearest)), axis=0)
+
+
+def _falling_kernel(problem: Problem, square: Array, excess: Array) -> Array:
+    """The log kernel less that of the nearest row."""
+    xp = problem.place.xp
     if problem.kernel is GAUSSIAN:
         return -0.5 * excess
     distance = xp.sqrt(square)
