@@ -50,6 +50,8 @@ def save(model: Regressor, path: str | os.PathLike[str]) -> None:
     fitted = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
     if "_cache_" in fitted:
         fitted["_cache_"] = {}
+    if model._columns_ is not None:
+        fitted["_columns_"] = [_savable(label) for label in model._columns_]
     arrays: list[np.ndarray] = []
     contents = {
         "format_version": FORMAT_VERSION,
@@ -102,6 +104,15 @@ def _build(contents: dict[str, Any], archive: zipfile.ZipFile, place: Place) -> 
         raise ValueError("its attributes are not those of a fitted model")
     model.__dict__.update(fitted)
     return model
+
+
+def _savable(label: Any) -> Any:
+    """A column label, or its text if it is a date or some other object."""
+    try:
+        _encode(label, [], "a label")
+    except TypeError:
+        return str(label)
+    return label
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -178,7 +189,7 @@ def _encode(value: Any, arrays: list[np.ndarray], name: str) -> Any:
         return tagged("array" if array.ndim else "scalar", len(arrays) - 1)
     raise TypeError(
         f"{name} holds {value!r}, and a {type(value).__name__} cannot be saved. Use numbers, text "
-        "or tuples of those for parameters and column labels."
+        "or tuples of those for parameters."
     )
 
 

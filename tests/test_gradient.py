@@ -152,6 +152,11 @@ class TestPartialFit:
         assert self.excess(model, X, y, alpha=model.alpha) < 0.01
         assert model.loss_history_.shape == (model.n_iter_,) == (8,)
 
+    def test_one_long_call_takes_enough_steps(self, rng):
+        X = rng.normal(size=(200_000, 4)) + rng.normal(size=(200_000, 1))
+        y = X @ [1, -2, 3, -2] + rng.normal(size=200_000)
+        assert self.excess(GDRegressor(random_state=0).partial_fit(X, y), X, y) < 0.01
+
     def test_the_history_holds_each_batchs_objective(self, rng):
         X, y = noisy_problem(rng, 200, 3)
         w = rng.random(200)

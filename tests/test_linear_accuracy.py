@@ -231,3 +231,18 @@ def test_wide_data_with_huge_offsets_and_no_intercept_is_interpolated(seed):
     X, y = rng.normal(size=(15, 30)) * 10 ** rng.uniform(-2, 6, 30), rng.normal(size=15)
     X[:, :2] += [1e12, 1e10]
     assert error(LinearRegression(fit_intercept=False).fit(X, y).predict(X), y) < 1e-8
+
+
+@pytest.mark.parametrize("route", ["auto", "qr", "cg", "gd-momentum", "sparse", "batches"])
+@pytest.mark.parametrize("alpha", [1e-5, 1e-11, 1e-18, 1e-22])
+def test_a_faint_penalty_shares_dependent_columns_exactly(xp, rng, route, alpha):
+    X = 1.0 * rng.integers(-50, 50, (90, 3))
+    X = np.c_[X, X[:, 0] + X[:, 1], np.eye(3)[rng.integers(0, 3, 90)]]
+    y = X @ rng.normal(size=7) + 10 * rng.normal(size=90)
+    if route == "sparse":
+        model = Ridge(alpha).fit(scipy.sparse.csr_array(X), y)
+    elif route == "batches":
+        model = Ridge(alpha).fit(xp(X[:40]), y[:40]).partial_fit(xp(X[40:]), y[40:])
+    else:
+        model = make(route, alpha).fit(xp(X), y)
+    assert error(model.coef_, exact_fit(X, y, None, alpha)[0]) < tolerance(route)

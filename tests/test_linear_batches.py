@@ -181,3 +181,27 @@ class TestFitBatches:
                 GDRegressor(method="minibatch").fit_batches(source)
         with pytest.raises(TypeError, match="lambda: batches"):
             Ridge().fit_batches([(X, y)])
+
+
+def test_dependencies_among_long_and_short_columns_survive_a_merge(rng):
+    for _ in range(150):
+        X = rng.integers(-50, 50, (60, 3)) * 2.0 ** rng.integers(10, 20, 3)
+        levels = np.eye(3)[np.arange(60) % 3]
+        X = np.c_[X, X[:, 0] + X[:, 1], levels, np.full(60, 0.125), 4 * X[:, 2]] + 1024
+        y, model = rng.normal(size=60), LinearRegression(fit_intercept=False)
+        assert model.fit(X[:30], y[:30]).partial_fit(X[30:], y[30:]).rank_ == 6
+
+
+def test_the_cure_for_a_float32_factor_works(rng):
+    X, y = noisy_problem(rng, 26_000, 200)
+    with pytest.raises(ValueError, match=r"float32\. Fit with solver='normal'"):
+        Ridge().fit(X[9:], y[9:]).partial_fit(X[:9], y[:9])
+    model = Ridge(solver="normal").fit(X[9:], y[9:]).partial_fit(X[:9], y[:9])
+    assert_model(model, svd_fit(X, y, None, 1.0))
+
+
+def test_a_column_labelled_nan_matches_itself(rng):
+    X, y = noisy_problem(rng, 40, 2)
+    frames = [pd.DataFrame(part, columns=[1.0, np.nan]) for part in (X[:20], X[20:], X)]
+    model = Ridge().fit_batches(lambda: [(frames[0], y[:20]), (frames[1], y[20:])])
+    assert error(model.predict(frames[2]), Ridge().fit(X, y).predict(X)) < 1e-12

@@ -17,6 +17,7 @@ from references import (
     svd_fit,
     tolerance,
 )
+from threadpoolctl import threadpool_limits
 
 from fastreg import GDRegressor, LinearRegression, Ridge
 from fastreg.backend import Place
@@ -178,7 +179,7 @@ class TestAuto:
         assert error(Ridge().fit(X, y).coef_, exact_fit(X, y, None, 1.0)[0]) < 1e-5
 
     def test_it_iterates_where_memory_is_short(self, rng, monkeypatch):
-        monkeypatch.setattr(direct, "fits_in_memory", lambda size, place: False)
+        monkeypatch.setattr(direct, "fits_in_memory", lambda *job: False)
         X, y = planted(rng, 300, 20, 100), rng.normal(size=300)
         model = Ridge().fit(X, y)
         assert model.solver_ == "cg"
@@ -227,6 +228,25 @@ def on_disk(tmp_path_factory):
     path = tmp_path_factory.mktemp("memmap") / "X.npy"
     np.save(path, X)
     return np.load(path, mmap_mode="r"), y, svd_fit(X, y)
+
+
+@pytest.mark.parametrize("solver", ["auto", "qr", "gd-minibatch"])
+def test_a_float32_file_is_read_in_blocks_that_are_small_beside_it(rng, tmp_path, solver):
+    X, y = noisy_problem(rng, 400_000, 25)
+    np.save(tmp_path / "X.npy", X.astype("f4"))
+    X, model, w = np.load(tmp_path / "X.npy", mmap_mode="r"), make(solver), np.abs(y)
+    with threadpool_limits(2, "blas"):
+        assert peak_of(lambda: model.fit(X, y, w).predict(X)) < X.nbytes / 10
+    assert_model(model, svd_fit(X, y, w), 1e-5)
+
+
+def test_qr_is_refused_where_only_the_normal_equation_fits(rng, monkeypatch):
+    monkeypatch.setattr(Place, "free_bytes", lambda self: 8 * 12 * 1000**2)
+    X, y = noisy_problem(rng, 1500, 1000)
+    for call in (Ridge(solver="qr").fit, Ridge().partial_fit):
+        with pytest.raises(MemoryError, match="1,000 × 1,000"):
+            call(X, y)
+    assert Ridge(solver="normal").fit(X, y).solver_ == "normal"
 
 
 class TestMemory:

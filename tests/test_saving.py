@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from fractions import Fraction
 from pathlib import Path
 
 import joblib
@@ -230,10 +231,18 @@ def test_saving_again_keeps_links_and_permissions(data, path):
     assert link.is_symlink() and load(path).alpha == 7 and path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize("labels", [pd.date_range("2020", periods=2), pd.interval_range(0, 2)])
+def test_labels_that_are_objects_still_guard_the_order(data, path, labels):
+    X = pd.DataFrame(data[0], columns=labels)
+    save(model := Ridge().fit(X, data[1]), path)
+    assert_array_equal(load(path).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match="same order"):
+        load(path).predict(X.iloc[:, ::-1])
+
+
 def test_what_cannot_be_saved_is_named(data, path):
-    dated = pd.DataFrame(data[0], columns=pd.date_range("2020", periods=2))
-    with pytest.raises(TypeError, match="Timestamp cannot be saved"):
-        save(Ridge().fit(dated, data[1]), path)
+    with pytest.raises(TypeError, match=r"alpha holds .*Fraction cannot be saved"):
+        save(Ridge().fit(*data).set_params(alpha=Fraction(1, 2)), path)
     with pytest.raises(TypeError, match="joblib"):
         save(make_pipeline(Ridge()).fit(*data), path)
     with pytest.raises(NotFittedError):

@@ -126,6 +126,18 @@ class TestThreads:
     def data(self, rng):
         return noisy_problem(rng, 30_000, 3)
 
+    @pytest.mark.parametrize("solver", ["auto", "gd-cg"])
+    def test_a_source_of_batches_runs_with_its_own_blas_threads(self, rng, solver):
+        (X, y), before, seen = noisy_problem(rng, 900, 150), blas_threads(), []
+
+        def batches():
+            for rows in threads.spans(900, 300):
+                seen.append(blas_threads())
+                yield X[rows], y[rows]
+
+        make(solver).fit_batches(batches)
+        assert seen and all(counts == before for counts in seen)
+
     def test_overlapping_fits_give_the_same_bits(self, data):
         with ThreadPoolExecutor(4) as pool:
             results = list(pool.map(slopes, [data] * 16))

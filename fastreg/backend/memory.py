@@ -1,11 +1,19 @@
 """How much memory a fit may plan on."""
 
 import importlib
+import mmap
 from pathlib import Path
 
 import psutil
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def is_mapped(array: object) -> bool:
+    """Whether the array is a view of a memory-mapped file."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return isinstance(array, mmap.mmap)
 
 
 def free_on_host() -> int:

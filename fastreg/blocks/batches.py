@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import progress
-from .inputs import array_rows
+from .inputs import array_rows, same_names
 from .rows import ArrayRows, Block, Rows, Summary, add, few_of, with_weight
 
 
@@ -48,6 +48,8 @@ class BatchRows(Rows):
             yield self._first
             self._first = None
         for part in parts:
+            if part.names and self.names and same_names(part.names, self.names):
+                part.names = self.names
             for name in ("n_features", "n_targets", "names", "place"):
                 if getattr(part, name) != getattr(self, name):
                     raise ValueError(

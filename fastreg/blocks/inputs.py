@@ -4,6 +4,7 @@ Values are not scanned here: a NaN shows in a solver's sums, which then calls `l
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat as compat
@@ -21,6 +22,11 @@ def is_lazy(data: Any) -> bool:
 
 def names_of(X: Any) -> list[Any] | None:
     return list(X.columns) if is_frame(X) else None
+
+
+def same_names(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """Whether labels are equal, or print alike as NaN does, or a date that was saved as text."""
+    return list(a) == list(b) or list(map(str, a)) == list(map(str, b))
 
 
 def as_numbers(data: Any, label: str) -> tuple[Array, Any]:

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backend import Array, Place, namespace, panels, place_of, products, sparse, threads
+from ..backend import Array, Place, memory, namespace, panels, place_of, products, sparse, threads
 from ..backend.places import is_sparse
 
 Summary = TypeVar("Summary")
 
 HOST_BLOCK_BYTES = 3 << 19, 1 << 23  # by the data's size: within cache, yet few turns at the GIL
 FEWEST_BLOCKS = 20 * threads.CORES  # so that the threads' copies are a small share of large data
+MAPPED_BLOCKS = 64 * threads.CORES  # a file may exceed memory, so copies must be a smaller share
+MAPPED_BLOCK_BYTES = 1 << 18  # smaller blocks of a file would spend their time in Python
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
 MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host
 SPARSE_BLOCK_ENTRIES = 1 << 19  # pays for SciPy's cost a call
@@ -56,6 +58,11 @@ class Rows(abc.ABC):
     @property
     @abc.abstractmethod
     def n_rows(self) -> int: ...
+
+    @property
+    def is_host_array(self) -> bool:
+        """Whether a pass is all on the host and runs no user code, so that BLAS may be held."""
+        return isinstance(self, ArrayRows) and self.place.is_host
 
     @property
     def n_entries(self) -> int:
@@ -161,8 +168,16 @@ class ArrayRows(Rows):
         rows = -(-n // count)
         if self.is_sparse:
             return rows
+        if memory.is_mapped(self.X):
+            rows = min(rows, self._mapped_rows(min_rows, width))
         rows += -rows % panels.ROWS if rows > 4 * panels.ROWS else 0
         return max(1, min(rows, int(MAX_BLOCK_BYTES / (8 * width))))
+
+    def _mapped_rows(self, min_rows: int, width: float) -> int:
+        """Rows whose float64 copy is small beside the file, or else beside a Gram matrix."""
+        size = max(MAPPED_BLOCK_BYTES, self.X.nbytes / MAPPED_BLOCKS)
+        least = self.n_features if self.n_rows > self.n_features else 1
+        return max(int(size / (8 * width)), min(min_rows, least))
 
     def block(self, span: slice) -> Block:
         X = sparse.row_slice(self.X, span) if self.is_sparse else self.X[span, :]

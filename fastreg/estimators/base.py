@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from ..backend import Array, progress, quiet
 from ..blocks import ArrayRows, Rows
-from ..blocks.inputs import query_rows
+from ..blocks.inputs import query_rows, same_names
 from ..metrics import r2_score
 
 
@@ -52,8 +52,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _check_columns(self, n_features: int, names: Sequence[Any] | None) -> None:
         self._require_fit()
         seen = self._columns_
-        if names is not None and seen is not None and list(names) != list(seen):
-            raise ValueError(_name_mismatch(list(seen), list(names)))
+        if names is not None and seen is not None and not same_names(names, seen):
+            raise ValueError(_name_mismatch(set(map(str, seen)), set(map(str, names))))
         if n_features != self.n_features_in_:
             raise ValueError(
                 f"X has {n_features} features, but {type(self).__name__} is expecting "
@@ -67,17 +67,17 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return queries
 
 
-def _name_mismatch(seen: list[Any], given: list[Any]) -> str:
+def _name_mismatch(seen: set[str], given: set[str]) -> str:
     """scikit-learn's wording, which its users and its checks know, followed by the cure."""
     message = "The feature names should match those that were passed during fit.\n"
     for title, names in (
-        ("Feature names unseen at fit time", set(given) - set(seen)),
-        ("Feature names seen at fit time, yet now missing", set(seen) - set(given)),
+        ("Feature names unseen at fit time", given - seen),
+        ("Feature names seen at fit time, yet now missing", seen - given),
     ):
         if names:
-            listed = sorted(map(str, names))
+            listed = sorted(names)
             listed = [*listed[:5], "..."] if len(listed) > 5 else listed
             message += f"{title}:\n" + "".join(f"- {name}\n" for name in listed)
-    if set(seen) == set(given):
+    if seen == given:
         message += "Feature names must be in the same order as they were in fit.\n"
     return message + "Select the columns as in fit, for example X[model.feature_names_in_]."

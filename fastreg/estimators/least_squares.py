@@ -18,6 +18,12 @@ from .intervals import checked_level
 from .linear_base import LinearModel
 from .summary import Summary
 
+_WHY_NO_DIGEST = {  # by `solver_`, with the cure
+    "normal": "solver='auto' took a quicker one in float32. Fit with solver='normal'",
+    "cg": "it ran conjugate gradients. Fit with solver='normal' on more rows than features",
+    "dual": "it had more features than rows. Fit with solver='normal' on more rows",
+}
+
 
 class ExactModel(LinearModel):
     """A subclass supplies the penalty."""
@@ -61,9 +67,8 @@ class ExactModel(LinearModel):
         self._require_fit()
         if self._digest_ is None:
             raise ValueError(
-                f"{purpose} needs a factor of the data, and this fit ({self.solver_!r}) kept none. "
-                "Fit with solver='normal' on more rows than features, or use partial_fit from the "
-                "first batch on."
+                f"{purpose} needs a factor of the data, and this fit kept none: "
+                f"{_WHY_NO_DIGEST[self.solver_]}, or use partial_fit from the first batch on."
             )
         return self._digest_
 

@@ -62,7 +62,7 @@ class Descent:
 
     def run(self, until: Callable[["Descent"], bool]) -> None:
         """Take steps until told to stop, or until rounding is all that is left of the gradient."""
-        by_passes = self.J.H is None and self.J.design.place.is_host
+        by_passes = self.J.H is None and self.J.design.rows.is_host_array
         with threads.sole_use(by_passes), progress.counting(None, "step") as advance:
             for theta, gradient in self._steps():
                 self._observe(theta, gradient)

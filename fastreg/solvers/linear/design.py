@@ -3,6 +3,7 @@
 Coefficient arrays here have one row for each term, the intercept first if there is one.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -134,6 +135,13 @@ class Design:
         self.gram = sums.gram[1 - self.first :, 1 - self.first :]
         if self.alpha:
             self.gram = plus_diagonal(self.gram, self.term_penalties)
+
+    def unpenalised(self) -> "Design":
+        """The same terms without the penalty. It takes a pass."""
+        plain = copy.copy(self)
+        plain.alpha = plain.penalty = 0.0
+        plain.adopt(plain.gram_pass())
+        return plain
 
     def _adopt_margins(self, sums: Sums, diagonal: Array) -> None:
         xp, skip = self.xp, 1 - self.first

@@ -13,8 +13,8 @@ from ...blocks import ArrayRows, Block
 from ...blocks.inputs import largest_values, require_weight
 from ..arrays import EPS, column_norms
 from . import normal
-from .design import Design, rounding_noise
-from .factor import Factor, factorize, inflation, minimum_norm
+from .design import THREAD_COPY_FEATURES, Design, rounding_noise
+from .factor import Factor, factorize, inflation, is_faint, minimum_norm
 from .result import LinearFit
 from .terms import OUT_OF_RANGE, Terms, pieces, tally
 
@@ -110,7 +110,7 @@ def _block_root(terms: Terms, skip: int, block: Block) -> tuple[Any, ...]:
 
 def _merge_roots(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     M = place_of(a[0]).xp.concat([a[0], b[0]])
-    M = linalg.qr_root(M) if M.shape[0] > 4 * M.shape[1] else M
+    M = linalg.qr_root(M) if M.shape[0] > 2 * M.shape[1] else M
     return M, a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
@@ -118,7 +118,9 @@ def by_qr(design: Design) -> Digest:
     """Householder QR of each block, merged by QR again: one pass. The penalty is left out."""
     rows, xp = design.rows, design.xp
     function = functools.partial(_block_root, design.terms, 1 - design.first)
-    M, n_rows, log_weights, merges = rows.reduce(function, _merge_roots, 8 * rows.n_features)
+    M, n_rows, log_weights, merges = rows.reduce(
+        function, _merge_roots, 8 * rows.n_features, rows.n_features <= THREAD_COPY_FEATURES
+    )
     if not xp.all(xp.isfinite(M)):
         largest_values(rows)
         raise ValueError(OUT_OF_RANGE)
@@ -212,8 +214,20 @@ def factor_of(digest: Digest, alpha: float = 0.0) -> tuple[Factor, Array]:
     return Factor(basis, null, factor.root * x, coef, residual * residual), residual
 
 
+def _without_null(digest: Digest, alpha: float, factor: Factor) -> Factor:
+    """`factor`, or if columns are collinear, that of the rows with their rounding taken out."""
+    plain = factor_of(digest)[0]
+    if not plain.null.shape[1]:
+        return factor
+    factor = factor_of(replace(digest, root=plain.root, targets=plain.root @ plain.coef), alpha)[0]
+    units = place_of(plain.null).ones(plain.null.shape[0])
+    return replace(factor, coef=minimum_norm(factor.coef, plain.null, digest.first, units))
+
+
 def solve(digest: Digest, alpha: float) -> LinearFit:
     factor, first = factor_of(digest, alpha)[0], digest.first
+    if alpha and not digest.alpha and is_faint(factor, column_norms(digest.root)):
+        factor = _without_null(digest, alpha, factor)
     slopes, intercept = factor.coef[first:, :], digest.y_shift
     if first:
         intercept = intercept + factor.coef[0, :] - digest.shift @ slopes

@@ -10,11 +10,13 @@ from ...blocks.inputs import NoWeightError
 from ..arrays import EPS
 from . import digest, dual, normal
 from .design import THREAD_COPY_FEATURES, Design
+from .factor import factorize, is_faint
 from .result import LinearFit
 
 MAX_GRAM_SIZE = 100_000  # the textbook's threshold: 80 GB for one copy
 SERIAL_GRAM_SIZE = 700  # smaller factorisations gain less from BLAS's threads than passes lose
-GRAM_COPIES = 6  # the matrix, its factor, that factor's inverse, and temporaries
+GRAM_COPIES = 9  # the matrix, its factor, that factor's inverse, and temporaries
+QR_COPIES = 15  # a stack of factors and LAPACK's copy of it, then the solve
 KEPT_WIDE_ENTRIES = 1 << 18  # a wide table this small is its own digest
 
 
@@ -30,21 +32,21 @@ def gram_size(rows: Rows) -> int:
 def own_threads(rows: Rows) -> AbstractContextManager[Any]:
     """Hold BLAS to one thread for a whole fit, unless the dense step is most of the work."""
     size = gram_size(rows)
-    long = isinstance(rows, ArrayRows) and max(rows.n_rows, rows.n_features) > 16 * size
+    long = rows.is_host_array and max(rows.n_rows, rows.n_features) > 16 * size
     limit = THREAD_COPY_FEATURES if long else SERIAL_GRAM_SIZE
-    return threads.sole_use(rows.place.is_host and 32 < size <= limit)
+    return threads.sole_use(rows.is_host_array and 32 < size <= limit)
 
 
-def fits_in_memory(size: int, place: Place) -> bool:
-    needed = 8 * GRAM_COPIES * size**2
+def fits_in_memory(size: int, place: Place, copies: int = GRAM_COPIES) -> bool:
+    needed = 8 * copies * size**2
     return needed < 1 << 26 or (size <= MAX_GRAM_SIZE and needed < place.free_bytes())
 
 
-def require_memory(size: int, place: Place) -> None:
-    if not fits_in_memory(size, place):
+def require_memory(size: int, place: Place, copies: int = GRAM_COPIES) -> None:
+    if not fits_in_memory(size, place, copies):
         raise MemoryError(
             f"A direct solve needs a {size:,} × {size:,} matrix of {8e-9 * size**2:,.1f} GB, and "
-            f"{8e-9 * GRAM_COPIES * size**2:,.1f} GB in all; {1e-9 * place.free_bytes():,.1f} GB "
+            f"{8e-9 * copies * size**2:,.1f} GB in all; {1e-9 * place.free_bytes():,.1f} GB "
             "is free. Use fit with solver='cg' or 'auto', or GDRegressor."
         )
 
@@ -55,7 +57,7 @@ def solve(design: Design, solver: str = "auto", for_inference: bool = False) -> 
     if is_wide(rows):
         return solve_dual(design)
     if solver == "qr":
-        require_memory(rows.n_features, rows.place)
+        require_memory(rows.n_features, rows.place, QR_COPIES)
         return digest.solve(digest.by_qr(design), design.alpha)
     return solve_normal(design, for_inference, allow_single=solver == "auto")
 
@@ -65,6 +67,12 @@ def solve_normal(
 ) -> LinearFit:
     require_memory(design.rows.n_features, design.place)
     factor, eps = normal.factor_of(design, for_inference, allow_single)
+    ill_conditioned = factor.last_step is not None
+    if design.alpha and ill_conditioned and is_faint(factor, design.norms):
+        plain = design.unpenalised()
+        if (bare := factorize(plain, digest.QR_LIKE_INFLATION)).null.shape[1]:
+            fit = digest.solve(digest.from_factor(plain, bare), design.alpha)
+            return replace(fit, solver="normal")
     slopes, intercept = design.in_data_units(*normal.solve(design, factor, eps, for_inference))
     # A factor that is coarser than the data cannot be continued exactly.
     kept = digest.from_factor(design, factor) if eps == EPS or normal.is_float32(design) else None
@@ -84,7 +92,7 @@ def add_batch(
     seen: digest.Digest | None, rows: Rows, alpha: float, fit_intercept: bool
 ) -> LinearFit:
     """The exact fit of the rows in `seen` together with these."""
-    require_memory(rows.n_features, rows.place)
+    require_memory(rows.n_features, rows.place, QR_COPIES)
     try:
         batch = digest.of_batch(Design(rows, 0.0, fit_intercept))
     except NoWeightError:

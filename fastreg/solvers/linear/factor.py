@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ...backend import Array, Place, linalg, place_of, to_host
-from ..arrays import TINY, dots, pick
+from ..arrays import TINY, dots, pick, ratio
 from .design import Probe
 
-MAX_ROUNDS = 12  # each round gains three digits or more, so this is never the reason to stop
+MAX_ROUNDS = 24  # each round gains a digit or more, so this is never the reason to stop
+FAINT_INFLATION = 1e7  # beyond it, rounding rivals a penalty in sharing out collinear slopes
 
 
 class Problem(Protocol):
@@ -88,7 +89,11 @@ def _by_rounds(problem: Problem, limit: float) -> Factor:
     dropped: list[int] = []
 
     for round_number in range(1, MAX_ROUNDS + 1):
-        taken, T = _resolvable(S, norms, problem.noise @ xp.abs(V), limit)
+        # Residuals that have cancelled least go first, or a short column would inherit the
+        # rounding of long ones, and pass for independent once more rows are merged in.
+        reach = problem.norms @ xp.abs(V)
+        lengths = xp.maximum(norms, reach * xp.max(ratio(norms, reach)))
+        taken, T = _resolvable(S, lengths, problem.noise @ xp.abs(V), limit)
         rest = sorted(set(range(len(terms))) - set(taken))
         new = pick(V, None, taken) @ T
         basis, coef = xp.concat([basis, new], axis=1), coef + new @ (T.T @ pick(c, taken))
@@ -140,7 +145,19 @@ def _root(basis: Array, null: Array, kept: list[int], dropped: list[int]) -> Arr
 
 def inflation(basis: Array, norms: Array) -> Array:
     """Each term's variance inflation: the diagonal of (A'A)⁻¹ for columns of unit length."""
-    return dots(basis.T, basis.T) * (norms * norms)
+    scaled = basis.T * norms
+    return dots(scaled, scaled)
+
+
+def is_faint(factor: Factor, norms: Array) -> bool:
+    """Whether a penalised problem is so near to singular that collinear columns need finding.
+
+    Ridge slopes have no part along a null direction of X. But if only the penalty keeps them from
+    it, they get one of X's rounding times the residual, over alpha.
+    """
+    if factor.null.shape[1]:
+        return True
+    return bool(place_of(norms).xp.any(inflation(factor.basis, norms) > FAINT_INFLATION))
 
 
 def minimum_norm(coef: Array, null: Array, first: int, units: Array) -> Array:

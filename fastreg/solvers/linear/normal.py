@@ -8,7 +8,6 @@ doubled precision (`doubled`).
 import math
 
 from ...backend import Array, linalg, namespace
-from ...blocks import ArrayRows
 from ..arrays import EPS, TINY, dots, plus_diagonal
 from . import doubled
 from .design import Design
@@ -125,7 +124,7 @@ def is_float32(design: Design) -> bool:
 def may_use_single(design: Design, for_inference: bool) -> bool:
     """Whether the shape lets a float32 Gram matrix win. Inference on float64 data never does."""
     rows, narrow = design.rows, is_float32(design)
-    if not isinstance(rows, ArrayRows) or rows.is_sparse or not rows.place.is_host:
+    if not rows.is_host_array or rows.is_sparse:
         return False
     n, d = rows.n_rows, rows.n_features
     large = d >= SINGLE_MIN_FEATURES["float32" if narrow else "float64"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...backend import Array, namespace, place_of
 from ..arrays import dots, plus_diagonal, ratio
 from .design import Design
-from .factor import factorize, minimum_norm
+from .factor import factorize, is_faint, minimum_norm
 from .normal import MAX_INFLATION
 
 POWER_STEPS = 8  # a rough largest curvature will do: descent corrects it as it goes
@@ -20,6 +20,21 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array) -> float:
     for _ in range(POWER_STEPS):
         V = times(ratio(V, dots(V, V) ** 0.5))
     return float(dots(V, V)[0]) ** 0.5
+
+
+def _gram_and_null(design: Design) -> tuple[Array, Array]:
+    """The Gram matrix, and the directions that are left to `minimum_norm` instead of to descent."""
+    design.measure_gram()
+    factor = factorize(design, MAX_INFLATION)
+    if not (design.alpha and is_faint(factor, design.norms)):
+        return design.gram, factor.null
+    null = factorize(design.unpenalised(), MAX_INFLATION).null
+    if not null.shape[1]:
+        return design.gram, factor.null
+    # The penalty then counts only for the part of the slopes that the least norm keeps.
+    root = design.xp.sqrt(design.term_penalties)[:, None]
+    part = root * design.xp.linalg.qr(root * null)[0]
+    return design.gram - part @ part.T, null
 
 
 class Scaling(NamedTuple):
@@ -115,10 +130,9 @@ class Objective:
     def keep_hessian(self) -> None:
         """Form H, so that the same steps need no more passes, and learn its extreme eigenvalues."""
         design, xp, first = self.design, self.xp, self.design.first
-        design.measure_gram()
-        H = self._from_terms(self._from_terms(design.gram).T) * design.weight
+        gram, self.null = _gram_and_null(design)
+        H = self._from_terms(self._from_terms(gram).T) * design.weight
         factor = self.scaling.factor
-        self.null = factorize(design, MAX_INFLATION).null
         ignored = plus_diagonal(xp.zeros_like(H), xp.astype(factor[:, 0] == 0, xp.float64))
         if self.null.shape[1]:  # no descent along rounding noise
             Q = xp.linalg.qr(self.null[first:, :] / xp.where(factor > 0, factor, 1.0))[0]

@@ -16,6 +16,7 @@ from .result import LinearFit
 from .terms import Terms, Units
 
 STEPS_PER_CALL = 8  # later calls add more
+MAX_STEP_ROWS = 2048  # more rows hardly sharpen a gradient, so a long call takes more steps
 FIRST_RATE = 0.5
 DECAY_STEPS = 200  # the rate falls as 1/√steps after about this many
 ROWS_PER_STEP = 32  # a finished fit resists later batches as if it had taken steps of this size
@@ -110,7 +111,8 @@ def add_batch(
         return seen.result(design.place.zeros(0))
     here = replace(Stream.after(J, xp.zeros_like(J.b)), n_steps=0)
     state = here if seen is None else seen.to(design.place).with_moments_of(here)
-    size = min(size or automatic_size(rows, STEPS_PER_CALL), rows.n_rows)
+    steps = max(STEPS_PER_CALL, rows.n_rows // MAX_STEP_ROWS)
+    size = min(size or automatic_size(rows, steps), rows.n_rows)
 
     units, extreme = _units(state, J)
     mean, deviation = state.mean / units.x, state.deviation / units.x
