@@ -1,15 +1,16 @@
 """Measures of fit, computed in float64 where the arrays live.
 
 A column of shape (n, 1) counts as a vector, so the two are never broadcast against each other.
-Several targets give the mean of their scores.
+Several targets give the mean of their scores. Two Dask arrays are reduced on the workers.
 """
 
 import math
 from typing import Any
 
 from .backend import Array, place_of, products, quiet
-from .blocks import ArrayRows, Block
-from .blocks.inputs import as_numbers, as_weights, beside, require_weight
+from .blocks import ArrayRows, Block, Rows
+from .blocks.inputs import as_numbers, as_weights, beside, is_lazy, largest_values, require_weight
+from .blocks.lazy import DaskRows, with_known_chunks
 from .solvers.arrays import TINY, dots, power_of_two
 
 __all__ = ["mean_squared_error", "pearson_r", "r2_score"]
@@ -40,18 +41,25 @@ def pearson_r(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     return float(xp.mean(xp.clip(r, -1.0, 1.0)))
 
 
-def _paired(y_true: Any, y_pred: Any, sample_weight: Any) -> ArrayRows:
+def _paired(y_true: Any, y_pred: Any, sample_weight: Any) -> Rows:
+    """Rows whose X is y_true and whose Y is y_pred."""
+    if is_lazy(y_true) and is_lazy(y_pred):
+        a, b = _as_columns(with_known_chunks(y_true), with_known_chunks(y_pred))
+        return DaskRows(a, b, sample_weight, None)
     a, b = as_numbers(y_true, "y_true")[0], as_numbers(y_pred, "y_pred")[0]
     home = place_of(b) if place_of(a).is_host else place_of(a)
-    a, b = beside(home, a, "y_true"), beside(home, b, "y_pred", "y_true")
-    shapes = tuple(a.shape), tuple(b.shape)
-    a, b = (v[:, None] if v.ndim == 1 else v for v in (a, b))
+    a, b = _as_columns(beside(home, a, "y_true"), beside(home, b, "y_pred", "y_true"))
+    return ArrayRows(a, b, as_weights(home, sample_weight, a.shape[0]))
+
+
+def _as_columns(y_true: Array, y_pred: Array) -> tuple[Array, Array]:
+    a, b = (v[:, None] if v.ndim == 1 else v for v in (y_true, y_pred))
     if a.shape != b.shape or a.ndim != 2 or 0 in a.shape:
         raise ValueError(
-            f"y_true and y_pred have shapes {shapes[0]} and {shapes[1]}. They need the same rows, "
-            "at least one, and the same targets."
+            f"y_true and y_pred have shapes {tuple(y_true.shape)} and {tuple(y_pred.shape)}. They "
+            "need the same rows, at least one, and the same targets."
         )
-    return ArrayRows(a, b, as_weights(home, sample_weight, a.shape[0]))
+    return a, b
 
 
 def _mean_products(
@@ -60,41 +68,39 @@ def _mean_products(
     """For each target: the mean squared error, the variances and the covariance, and their unit."""
     rows = _paired(y_true, y_pred, sample_weight)
     xp = rows.place.xp
-    if rows.w is not None:
-        require_weight(float(xp.max(rows.w)))
-        rows.w = rows.w / xp.max(rows.w)
     with quiet():
         means = _moments(rows, correlate)
         size = means[0] + means[1] + means[2]
         least = xp.minimum(means[1], means[2]) if correlate else size
         if xp.all((size < 1e200) & (least > 1e-200)):
             return *means, xp.ones_like(size)
-        largest = xp.stack([products.largest_in_columns(v) for v in (rows.X, rows.Y)])
-        for label, values in (("y_true", largest[0, :]), ("y_pred", largest[1, :])):
-            if not xp.all(xp.isfinite(values)):
-                raise ValueError(f"{label} contains NaN or infinity. Drop those rows.")
+        largest = xp.stack(largest_values(rows, ("y_true", "y_pred"))[:2])
         # A correlation may take each argument in a unit of its own; a difference may not.
         units = power_of_two(largest if correlate else xp.max(largest, axis=0, keepdims=True))
-        a, b = products.as_float64(rows.X) / units[0, :], products.as_float64(rows.Y) / units[-1, :]
-        return *_moments(ArrayRows(a, b, rows.w), correlate), units[0, :]
+        return *_moments(rows, correlate, units), units[0, :]
 
 
-def _moments(rows: ArrayRows, correlate: bool) -> tuple[Array, ...]:
-    place = rows.place
-    xp = place.xp
-    # Values are taken about those of the heaviest row, so a constant cancels exactly.
-    top = 0 if rows.w is None else int(xp.argmax(rows.w))
-    a0, b0 = (products.as_float64(v[top : top + 1, :]) for v in (rows.X, rows.Y))
+def _moments(rows: Rows, correlate: bool, units: Array = None) -> tuple[Array, ...]:
+    def load(a: Array, b: Array) -> tuple[Array, Array]:
+        a, b = products.as_float64(a), products.as_float64(b)
+        return (a, b) if units is None else (a / units[0, :], b / units[-1, :])
+
+    # Values are taken about those of the heaviest row at hand, so a constant cancels exactly.
+    X, Y, weights = rows.sample(rows.n_rows)
+    top = 0 if weights is None else int(rows.place.xp.argmax(weights))
+    heaviest = 1.0 if weights is None else float(weights[top])
+    require_weight(heaviest)
+    a0, b0 = load(X[top : top + 1, :], Y[top : top + 1, :])
 
     def sums(block: Block) -> tuple[Array, ...]:
-        a, b = products.as_float64(block.X), products.as_float64(block.Y)
-        w = place.ones(a.shape[0]) if block.w is None else block.w
+        (a, b), place = load(block.X, block.Y), place_of(block.Y)
+        w = place.ones(a.shape[0]) if block.w is None else block.w / heaviest
 
         def product(u: Array, v: Array) -> Array:
             return dots(u, v if block.w is None else v * w[:, None])
 
         error, a = a - b, a - a0
-        first = (xp.sum(w), product(error, error), w @ a, product(a, a))
+        first = (place.xp.sum(w), product(error, error), w @ a, product(a, a))
         b = b - b0 if correlate else None
         return (*first, w @ b, product(b, b), product(a, b)) if correlate else first
 

@@ -75,9 +75,20 @@ def test_bad_input(xp, pair, metric):
         ("shapes", a, np.c_[b, b]),
         ("at least one", a[:0], b[:0]),
         ("y_true contains NaN", np.r_[a[1:], np.nan], b),
-        ("y_pred contains NaN or infinity", a, np.r_[b[1:], np.inf]),
+        ("y_pred contains infinity", a, np.r_[b[1:], np.inf]),
         ("negative", a, b, a),
         ("zero", a, b, 0 * a),
     ]:
         with pytest.raises(ValueError, match=message):
             metric(*map(xp, data))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-170])
+def test_dask_arrays_are_scored_chunk_by_chunk(rng, monkeypatch, unit):
+    da = pytest.importorskip("dask.array")
+    (a, b), w = rng.normal(5, 1, (2, 100)), np.r_[np.zeros(40), rng.random(60)]
+    lazy = da.from_array(a * unit, 30), da.from_array(b * unit, ((0, 45, 55),)), da.from_array(w, 7)
+    monkeypatch.setattr(da.Array, "compute", None)  # nothing may fetch a whole array
+    covariance = np.cov(a, b, aweights=w, bias=True)
+    assert r2_score(*lazy) == pytest.approx(1 - w @ (a - b) ** 2 / w.sum() / covariance[0, 0])
+    assert pearson_r(*lazy) == pytest.approx(covariance[0, 1] / np.diag(covariance).prod() ** 0.5)

@@ -208,10 +208,10 @@ def _larger(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
     return tuple(namespace(p).maximum(p, q) for p, q in zip(a, b, strict=True))
 
 
-def largest_values(rows: Rows) -> tuple[Array, ...]:
+def largest_values(rows: Rows, labels: tuple[str, str] = ("X", "y")) -> tuple[Array, ...]:
     """The largest magnitudes in X's columns, Y's columns and w. NaN or infinity is an error."""
     largest = rows.reduce(_largest_in_block, _larger)
-    for label, values in zip("Xy", largest, strict=False):
+    for label, values in zip(labels, largest, strict=False):
         values = HOST.put(values)
         for column in np.flatnonzero(~np.isfinite(values))[:1].tolist():
             what = "NaN (a missing value)" if np.isnan(values[column]) else "infinity"

@@ -24,14 +24,14 @@ from .rows import ArrayRows, Block, Rows, Summary, add, few_of, with_weight
 FAN_IN = 8  # summaries merged by one task: fewer tasks against memory on a worker
 
 
-def _with_known_chunks(x: Any) -> Any:
+def with_known_chunks(x: Any) -> Any:
     return x.copy().compute_chunk_sizes() if any(map(math.isnan, x.shape)) else x
 
 
 def with_known_width(X: Any) -> Any:
     """A checked matrix whose number of rows may still be unknown."""
     check_matrix_shape(X.shape)
-    return _with_known_chunks(X) if math.isnan(X.shape[1]) else X
+    return with_known_chunks(X) if math.isnan(X.shape[1]) else X
 
 
 def _by_rows(x: Any, heights: tuple[int, ...]) -> Any:
@@ -46,7 +46,7 @@ def _as_dask(data: Any, label: str) -> Any:
     import dask.array
 
     if is_lazy(data):
-        return _with_known_chunks(data)
+        return with_known_chunks(data)
     return dask.array.from_array(to_host(beside(place_of(data), data, label)), name=False)
 
 
@@ -82,7 +82,7 @@ class DaskRows(Rows):
     def __init__(self, X: Any, y: Any, sample_weight: Any, backend: str | None) -> None:
         import dask.array
 
-        X = _with_known_chunks(X)
+        X = with_known_chunks(X)
         check_matrix_shape(X.shape)
         require_target(y)
         y, heights = _as_dask(y, "y"), _filled_heights(X)
