@@ -6,7 +6,7 @@ from local_references import exact_gaussian, smoother_rows, terms
 
 from fastreg import LWLR, Loess
 from fastreg.backend import HOST, quiet, spatial, tiles, to_host
-from fastreg.solvers.local import engine, methods, prefix, proxies, systems
+from fastreg.solvers.local import engine, prefix, proxies, systems
 from fastreg.solvers.local.distinct import Distinct
 from fastreg.solvers.local.kernels import KERNELS
 from fastreg.solvers.local.polynomial import Polynomial
@@ -103,7 +103,7 @@ def test_many_small_windows(rng, d, span):
 @pytest.mark.parametrize(("degree", "intercept"), [(1, True), (2, True), (1, False), (2, False)])
 def test_elimination_alone(xp, rng, monkeypatch, degree, intercept):
     monkeypatch.setattr(systems, "MAX_GAIN", 0.0)
-    monkeypatch.setattr(methods, "MAX_REFINED_GAIN", 0.0)
+    monkeypatch.setattr(systems, "MAX_REFINED_GAIN", 0.0)
     X, y, Q = rng.random((300, 2)), rng.normal(size=300), rng.random((20, 2))
     model = LWLR(0.2, degree=degree, fit_intercept=intercept).fit(xp(X), xp(y))
     expected = smoother_rows(X, Q, 0.2, degree=degree, intercept=intercept) @ y

@@ -27,24 +27,32 @@ class Dense:
         return (coefficients.mT @ self.A).mT
 
 
-@dataclass(frozen=True)
-class Sparse(Dense):
-    """One window on the host: A is a CSR array (p, m)."""
+class Sparse:
+    """One window on the host, with the products of `Dense`.
+
+    Terms that are mostly not zero are kept apart: BLAS adds long sums faster, and rounds them less.
+    """
+
+    def __init__(self, A: scipy.sparse.csr_array) -> None:
+        is_full = np.diff(A.indptr) > SPARSE_SHARE * A.shape[1]
+        self.full, self.thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+        self.F, self.T = A[self.full].toarray(), A[self.thin]
+        self.order = np.argsort(np.r_[self.full, self.thin])
 
     def gram(self, w: Array) -> Array:
-        A = self.A
-        weighted = scipy.sparse.csr_array((A.data * w[0, A.indices], A.indices, A.indptr), A.shape)
-        return (weighted @ A.T).toarray()[None]
+        weighted = (self.F * w).T
+        between, thin = self.T @ weighted, (self.T.multiply(w) @ self.T.T).toarray()
+        G = np.block([[self.F @ weighted, between.T], [between, thin]])
+        return G[np.ix_(self.order, self.order)][None]
 
     def sums(self, values: Array) -> Array:
-        return (self.A @ values[0])[None]
+        return np.r_[self.F @ values[0], self.T @ values[0]][None, self.order]
 
     def at_rows(self, coefficients: Array) -> Array:
-        return (self.A.T @ coefficients[0])[None]
+        return (self.F.T @ coefficients[0, self.full] + self.T.T @ coefficients[0, self.thin])[None]
 
-    def squared_lengths(self) -> Array:
-        """Of each row's terms after the first: shape (1, m)."""
-        return self.A[1:].power(2).sum(axis=0)[None]
+
+Design = Dense | Sparse
 
 
 class SparseRows:
@@ -62,8 +70,10 @@ class SparseRows:
     def of(cls, X: Array) -> "SparseRows | None":
         return cls(X) if cls.suits(X) else None
 
-    def about(self, origin: np.ndarray, scale: np.ndarray) -> Sparse:
-        """The terms 1 and (x - origin) / scale, for columns (features, 1)."""
+    def about(self, origin: np.ndarray, scale: np.ndarray) -> tuple[Sparse, np.ndarray]:
+        """The terms 1 and z = (x - origin) / scale, and each row's |z|², shape (1, n)."""
         Z = self.X - scipy.sparse.csr_array(origin) @ self.ones
         Z.data /= np.repeat(scale[:, 0], np.diff(Z.indptr))
-        return Sparse(scipy.sparse.vstack([self.ones, Z], format="csr"))
+        return Sparse(scipy.sparse.vstack([self.ones, Z], format="csr")), Z.power(2).sum(axis=0)[
+            None
+        ]

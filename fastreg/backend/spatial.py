@@ -11,6 +11,7 @@ from .places import Array, namespace, place_of, to_host
 TREE_MAX_FEATURES = 8  # beyond, a k-d tree visits most points anyway
 TREE_MIN_PAIRS = 1 << 22  # fewer are compared before a tree is built
 DIFFERENCE_MAX_FEATURES = 16  # beyond, distances come from a matmul
+MAX_CANCELLATION = 1e4  # unless squared lengths are so many times the squared distances
 SMALLEST_GROUP = 24  # splitting a smaller group costs more than leaving its outliers over
 
 
@@ -66,18 +67,27 @@ class Neighbours:
             return xp.broadcast_to(place.arange(n), (queries.shape[1], n))
         if d == 1:
             return _window_starts(rows[0, :], queries[0, :], m)[:, None] + place.arange(m)
-        if self._uses_tree(m) and np.abs(queries).max() < 1e150:
-            return np.minimum(self._tree.query(queries.T, m)[1].reshape(-1, m), n - 1)
-        if d <= DIFFERENCE_MAX_FEATURES:
-            D = tiles.distances(queries, rows)
-        else:
-            D = self._half_squares - queries.T @ rows
-        order = np.argpartition(D, m - 1, axis=1) if place.is_host else xp.argsort(D, axis=1)
-        return order[:, :m]
+        if self._uses_tree(m):  # it takes no infinity, and gives row n where a distance overflows
+            finite = np.clip(queries.T, -1e150, 1e150)
+            return np.minimum(self._tree.query(finite, m)[1].reshape(-1, m), n - 1)
+        if d > DIFFERENCE_MAX_FEATURES:
+            D, own = self._half_squares - queries.T @ rows, xp.sum(queries * queries, axis=0) / 2
+            found = _least(D, m)
+            edge = xp.take_along_axis(D, found[:, -1:], axis=1)[:, 0] + own
+            if xp.all(own < MAX_CANCELLATION * edge):
+                return found
+        return _least(tiles.distances(queries, rows), m)
 
     @functools.cached_property
     def _half_squares(self) -> Array:
         return namespace(self.rows).sum(self.rows * self.rows, axis=0) / 2
+
+
+def _least(D: Array, m: int) -> Array:
+    """The columns of each row's m least entries, with the largest of them last."""
+    if type(D) is np.ndarray:
+        return np.argpartition(D, m - 1, axis=1)[:, :m]
+    return namespace(D).argsort(D, axis=1)[:, :m]
 
 
 def _window_starts(x: Array, queries: Array, m: int) -> Array:

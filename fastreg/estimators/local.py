@@ -97,7 +97,7 @@ class LWLR(LocalModel):
     ----------
     bandwidth : float, (features,) or "auto"
         k, in the data's units. "auto" takes the multiple of each feature's standard deviation
-        that has the least leave-one-out error, leaving tied rows out together.
+        that has the least leave-one-out error, leaving copied rows out together.
     kernel : {"gaussian", "exponential", "tricube", "epanechnikov"}
         With u = |x_i - x| / k, row i weighs exp(-u²/2), exp(-u), (1 - u³)³ or 1 - u². The last
         two end at u = 1; a window of theirs that holds no row takes the nearest rows.

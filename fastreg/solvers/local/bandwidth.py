@@ -1,6 +1,7 @@
 """Choose a bandwidth by leave-one-out error, which the hat diagonal gives without refitting.
 
-Tied rows have been merged, so they are left out together.
+Rows at one x have been merged. They are left out together, as they may be copies, unless they hold
+several values of y: those are replicates, and are left out one value at a time.
 """
 
 import math
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from ...backend import Array, namespace, progress
 from ..arrays import TINY, column_norms
 from . import engine
+from .distinct import Distinct, sorted_sample
 from .engine import Smoother
 from .problem import Problem, TooCostly
 
@@ -20,7 +22,10 @@ ISOLATED = 1e-4  # a row with less of its fit from the others is refitted withou
 MAX_ISOLATED_SHARE = 0.25  # narrower bandwidths only interpolate
 GIVE_UP = 1.3  # narrowing stops once the score is this many times the best
 MAX_ELIMINATION = 1e8  # multiply-adds for one row; a bandwidth that needs more is too slow to use
-HALVINGS, REFINEMENTS = 48, 3
+EXACT = 1e-22  # a lower score is rounding
+HALVINGS, REFINEMENTS = 48, 3  # the most that are tried; each refinement halves the step
+REPLICATES = 5  # values of y at one x; among fewer, leaving one out takes too much of the weight
+FENCE = 5.0  # in a feature's range without its outer tenths: values farther out are outliers
 
 
 @dataclass(frozen=True)
@@ -42,23 +47,53 @@ def deviations(X: Array, w: Array) -> Array:
     return xp.where(spread > 0, spread, 1.0)
 
 
+def units(X: Array, w: Array) -> Array:
+    """The deviations once gross outliers are drawn in, lest one of them flatten its feature."""
+    xp, sample = namespace(X), sorted_sample(X)
+    cut = sample.shape[1] // 10
+    low, high = sample[:, cut, None], sample[:, sample.shape[1] - 1 - cut, None]
+    margin = xp.where(high > low, FENCE * (high - low), math.inf)
+    return deviations(xp.minimum(xp.maximum(X, low - margin), high + margin), w)
+
+
+def _ties(smoother: Smoother, Y: Array, w: Array, unit: float) -> tuple[Array, Array]:
+    """For each distinct x: the share of its weight that is left out, and y's variance there.
+
+    The variance is the mean over the targets, in `unit`. Y and w are those of the unmerged rows.
+    """
+    rows, problem = smoother.rows, smoother.problem
+    place, xp, n = problem.place, problem.place.xp, problem.n_rows
+    if rows.counts is None:
+        return place.ones(n), place.zeros(n)
+    w, total = w / smoother.w_unit, problem.w + TINY
+    scatter = (Y - rows.spread(problem.Y * smoother.y_unit + smoother.y_shift)) / unit
+    which_x = rows.spread(xp.astype(place.arange(n), xp.float64)[None, :])
+    copies = Distinct(xp.concat([which_x, Y]))
+    share = rows.sum(w * copies.spread(copies.sum(w)[None, :])[0, :]) / total / total
+    variance = rows.sum(w * xp.mean(scatter * scatter, axis=0)) / total
+    return xp.where(share * REPLICATES < 1 + 1e-9, share, 1.0), variance
+
+
 class _Scorer:
     """The leave-one-out error of a fixed sample of the distinct rows."""
 
-    def __init__(self, smoother: Smoother) -> None:
+    def __init__(self, smoother: Smoother, Y: Array, w: Array) -> None:
         problem, self.smoother = smoother.problem, smoother
         place, n = problem.place, problem.n_rows
         self.xp = xp = place.xp
-        size = int(SCORING_BUDGET / (n * (60 + problem.polynomial.n_moments)))
-        size = min(max(size, SCORED_ROWS[0]), SCORED_ROWS[1])
+        size = engine.affordable_fits(problem, SCORING_BUDGET, *SCORED_ROWS)
         size = min(n, SCORED_ROWS_LINEAR_TIME if engine.is_linear_time(problem) else size)
         rows = (2 * place.arange(size) + 1) * n // (2 * size)
         self.Q, self.Y = (xp.take(A, rows, axis=1) for A in (problem.geometry.X, problem.Y))
-        self.w = xp.take(problem.w, rows)
         self.unit = float(xp.max(smoother.y_unit))
+        share, variance = _ties(smoother, Y, w, self.unit)
+        self.w, self.share, self.variance = (xp.take(A, rows) for A in (problem.w, share, variance))
+        self.within_ties = float(problem.w @ variance) / problem.total_weight
+        self.y_range = (xp.max(problem.Y, axis=1) - xp.min(problem.Y, axis=1))[:, None]
+        self.interpolates = False  # whether the last scale tried left each x to itself
 
     def __call__(self, scale: Array) -> float:
-        """The mean squared error in `unit`, or infinity for a scale that is too narrow to use."""
+        """The mean squared error in `unit`, less `within_ties`; infinite if too narrow to use."""
         problem = replace(self.smoother.rescaled(scale), max_elimination=MAX_ELIMINATION)
         try:
             return self._score(problem)
@@ -68,12 +103,15 @@ class _Scorer:
     def _score(self, problem: Problem) -> float:
         xp, k = self.xp, self.Y.shape[0]
         values = engine.answer(problem, self.Q)
-        rest = 1 - self.w * values[k, :]
+        leverage = self.w * values[k, :]
+        self.interpolates = bool(xp.all(leverage > 1 - ISOLATED))
+        rest = 1 - self.share * leverage
         alone = rest < ISOLATED
         if (n_alone := int(xp.count_nonzero(alone))) > MAX_ISOLATED_SHARE * alone.shape[0]:
             return math.inf
         errors = xp.where(alone, 0.0, (self.Y - values[:k, :]) / rest)
-        total = self._total(errors, self.w)
+        inflation = xp.where(self.share < 1, 1 / (rest * rest) - 1, 0.0)
+        total = self._total(errors, self.w) + float(self.w @ (inflation * self.variance))
         if n_alone:
             rows = xp.nonzero(alone)[0]
             Q, Y = (xp.take(A, rows, axis=1) for A in (self.Q, self.Y))
@@ -82,13 +120,15 @@ class _Scorer:
         return total / float(xp.sum(self.w))
 
     def _total(self, errors: Array, w: Array) -> float:
-        errors = errors * (self.smoother.y_unit / self.unit)
-        return float(self.xp.mean((errors * errors) @ w))
+        """No error counts for more than y's range, or one outlying x would decide the search."""
+        xp = self.xp
+        errors = xp.minimum(xp.abs(errors), self.y_range) * (self.smoother.y_unit / self.unit)
+        return float(xp.mean((errors * errors) @ w))
 
 
 def search(smoother: Smoother, Y: Array, w: Array) -> Search:
     """Find the best multiple of the smoother's scale. Y and w are those of the unmerged rows."""
-    scale, score, place = smoother.window.scale, _Scorer(smoother), smoother.problem.place
+    scale, score, place = smoother.window.scale, _Scorer(smoother, Y, w), smoother.problem.place
     widest = WIDEST * math.sqrt(scale.shape[0])
     widest *= 2 if smoother.window.kernel.is_compact else 1
     scores: dict[float, float] = {}  # by the number of halvings
@@ -96,7 +136,7 @@ def search(smoother: Smoother, Y: Array, w: Array) -> Search:
     def best() -> float:
         """The widest of the bandwidths whose scores tie, to rounding, with the least."""
         least = min(scores.values())
-        return min(h for h, value in scores.items() if value <= least * (1 + 1e-9) + 1e-22)
+        return min(h for h, value in scores.items() if value <= least * (1 + 1e-9) + EXACT)
 
     with progress.counting(None, "bandwidth") as advance:
 
@@ -108,7 +148,8 @@ def search(smoother: Smoother, Y: Array, w: Array) -> Search:
 
         for halvings in range(HALVINGS):
             value = attempt(halvings)
-            if value == math.inf or value > GIVE_UP * min(scores.values()) or value < 1e-22:
+            has_risen = value == math.inf or value > GIVE_UP * min(scores.values())
+            if has_risen or value < EXACT or score.interpolates:
                 break
         for refinement in range(1, 1 + REFINEMENTS * (min(scores.values()) < math.inf)):
             middle = best()
@@ -116,15 +157,5 @@ def search(smoother: Smoother, Y: Array, w: Array) -> Search:
                 attempt(middle - 0.5**refinement)
 
     tried = sorted((h for h in scores if scores[h] < math.inf or h == 0), reverse=True)
-    within = _within_ties(smoother, Y, w)
-    curve = place.floats([scores[h] for h in tried]) * score.unit * score.unit + within
+    curve = place.floats([scores[h] + score.within_ties for h in tried]) * score.unit * score.unit
     return Search(place.floats([widest / 2**h for h in tried]), curve, widest / 2 ** best())
-
-
-def _within_ties(smoother: Smoother, Y: Array, w: Array) -> Array:
-    """The part of the error that no bandwidth changes: y's scatter among tied rows."""
-    rows, xp = smoother.rows, smoother.rows.place.xp
-    if rows.counts is None:
-        return 0.0
-    scatter = Y - rows.spread(smoother.problem.Y * smoother.y_unit + smoother.y_shift)
-    return xp.mean((scatter * scatter) @ (w / (xp.sum(w) + TINY)))

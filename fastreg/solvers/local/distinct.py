@@ -3,6 +3,13 @@
 from ...backend import Array, place_of, tiles
 from ..arrays import ratio
 
+SAMPLE_SIZE = 256  # points that stand for all where a rough quantile will do
+
+
+def sorted_sample(values: Array) -> Array:
+    """Evenly spaced columns, with each row of them sorted."""
+    return place_of(values).xp.sort(values[:, :: 1 + values.shape[1] // SAMPLE_SIZE], axis=1)
+
 
 def run_starts(sorted_values: Array) -> Array:
     """Where each run of equal columns (or equal numbers) begins."""

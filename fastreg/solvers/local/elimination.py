@@ -13,7 +13,7 @@ from ...backend import Array, tiles
 from ..arrays import EPS
 from .problem import Problem
 
-ARITHMETIC_NOISE = 16 * EPS
+ARITHMETIC_NOISE = 16 * EPS  # of a term's size: less is taken for rounding
 IRRELEVANT = -60.0  # the log strength, beside the weakest pivot needed, of one that is not
 
 
@@ -95,17 +95,15 @@ class _Pivots:
         xp, polynomial = self.xp, self.problem.polynomial
         noise = ARITHMETIC_NOISE * self.size
         if polynomial.degree:
-            first = int(polynomial.intercept)
-            z = self.size[:, first : first + polynomial.n_features].T
-            rounding = 0.5 * self.problem.geometry.precision * (z + self.offset.T)
-            noise = noise + (polynomial.terms(z + rounding) - polynomial.terms(z)).T
+            z = self.size[:, polynomial.linear].T
+            noise = noise + self.problem.input_rounding(z, self.offset).T
         return noise + ((self.taken @ noise[:, :, None]).mT @ xp.abs(self.shares))[:, 0, :]
 
 
 def fit(problem: Problem, A: Array, at: Array, log_w: Array, offset: Array) -> Eliminated:
     """Fit terms A (b, p, m) with weights exp(log_w), and evaluate at the terms `at` (b, p).
 
-    `offset` (b, features) is the size of the origin, which sets how coarsely the data is rounded.
+    `offset` (features, b) is the size of the origin, which sets how coarsely the data is rounded.
     """
     place, xp = problem.place, problem.place.xp
     pivots = _Pivots(problem, A, at, log_w, offset)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ...backend import Array, place_of, threads, tiles
 from ..arrays import TINY, power_of_two
 from . import indicators, prefix, proxies, tiled, windows
-from .distinct import Distinct
+from .distinct import Distinct, sorted_sample
 from .kernels import Kernel
 from .polynomial import Polynomial
 from .problem import Geometry, Problem
@@ -27,7 +27,6 @@ CAN_LEAVE_OUT = ("indicators", "windows")
 MAX_TERMS = 1000  # 999 features at degree 1, or 43 at degree 2
 TARGETS_AT_ONCE = 8  # bounds the memory of the stages that hold sums for every row
 MEDIANS_IN_A_UNIT = 16  # at most: errors are judged in y's unit, and a smaller one asks for more
-SIZE_SAMPLE = 256  # rows that the median is taken from
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,12 @@ def require_few_terms(polynomial: Polynomial) -> None:
 def _typical_size(Y: Array) -> Array:
     """Each target's mean size, (k, 1), or less where that is the work of a few outliers."""
     xp = place_of(Y).xp
-    mean = xp.sum(xp.abs(Y) / Y.shape[1], axis=1, keepdims=True)
-    sample = xp.sort(xp.abs(Y[:, :: 1 + Y.shape[1] // SIZE_SAMPLE]), axis=1)
+    sizes = xp.abs(Y)
+    mean, sample = xp.sum(sizes / Y.shape[1], axis=1, keepdims=True), sorted_sample(sizes)
     n_nonzero = xp.count_nonzero(sample, axis=1, keepdims=True)
     median = xp.take_along_axis(sample, sample.shape[1] - 1 - n_nonzero // 2, axis=1)
-    capped = xp.minimum(mean, xp.maximum(MEDIANS_IN_A_UNIT * median, 1e-100 * mean))
-    return power_of_two(xp.where(median > 0, capped, mean))
+    cap = xp.maximum(MEDIANS_IN_A_UNIT * median, 1e-100 * mean)  # y's squares must stay finite
+    return power_of_two(xp.where(median > 0, xp.minimum(mean, cap), mean))
 
 
 class Smoother:
@@ -131,6 +130,16 @@ def is_linear_time(problem: Problem) -> bool:
     return prefix.applies(problem) or (
         proxies.applies(problem) and problem.polynomial.n_features < 3
     )
+
+
+def fit_cost(polynomial: Polynomial) -> int:
+    """Multiply-adds for a row in a query's window: about 60 for its weight, then its moments."""
+    return 60 + polynomial.n_moments
+
+
+def affordable_fits(problem: Problem, budget: float, least: int, most: int) -> int:
+    """How many fits over all the rows so many multiply-adds pay for."""
+    return min(max(int(budget / (problem.n_rows * fit_cost(problem.polynomial))), least), most)
 
 
 def answer(problem: Problem, Q: Array, counts: dict[str, int] | None = None) -> Array:

@@ -9,7 +9,7 @@ from ...blocks import ArrayRows
 from ...blocks.inputs import as_numbers, largest_values, require_weight, result_dtype
 from ..settings import count, flag, is_auto, number, one_of
 from . import loess, model
-from .engine import require_few_terms
+from .engine import fit_cost, require_few_terms
 from .kernels import KERNELS
 from .model import LocalFit, Predictor
 
@@ -48,9 +48,7 @@ def _read(rows: ArrayRows, kernel: str, degree: Any, intercept: bool) -> LocalFi
 def place_for(fit: LocalFit, backend: str | None, home: Place, n_queries: int) -> Place:
     d, n = fit.X.shape
     pairs = n * n_queries if d > 2 else n + n_queries  # few features have faster methods
-    return choose_place(
-        backend, home, pairs * (60 + fit.polynomial.n_moments), 8 * d * (n + n_queries)
-    )
+    return choose_place(backend, home, pairs * fit_cost(fit.polynomial), 8 * d * (n + n_queries))
 
 
 def _bandwidths(bandwidth: Any, n_features: int) -> list[float]:

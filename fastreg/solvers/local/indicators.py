@@ -24,8 +24,7 @@ def stage(problem: Problem, Q: Array) -> Array | None:
         query, values = Q[:, i : i + 1], problem.unanswered(1)
         if not rows.suits(query):
             return values
-        design = rows.about(query, geometry.scale)
-        square = design.squared_lengths()
+        design, square = rows.about(query, geometry.scale)
         if not (nearest := xp.min(square)) < MAX_SQUARED_DISTANCE:
             return values
         window = Windows.weigh(problem, query, everyone, None, square, square - nearest)

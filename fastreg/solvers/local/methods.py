@@ -9,8 +9,8 @@ from . import elimination, projection, systems
 from .problem import Problem, TooCostly
 from .weighting import NEGLIGIBLE, Windows, at_rows, one_row_each
 
-MAX_REFINED_GAIN = 1e7  # refinement mends a system up to this gain
-REFINEMENTS = 3
+REFINEMENTS = 3  # at most, before a window goes to a slower method
+NEGLIGIBLE_DEFECT = 1e-14  # in scaled terms: little more than rounding
 MIN_PROJECTED_TERMS = 24  # elimination makes a pass for each term, so with fewer it is as fast
 
 
@@ -18,7 +18,7 @@ class Terms:
     """Windows with their weights w (queries, m) and their terms in (x - origin) / scale."""
 
     def __init__(
-        self, windows: Windows, w: Array, design: designs.Dense, origin: Array, scale: Array
+        self, windows: Windows, w: Array, design: designs.Design, origin: Array, scale: Array
     ) -> None:
         self.windows, self.problem, self.w = windows, windows.problem, w
         self.design, self.origin, self.scale = design, origin, scale
@@ -38,6 +38,11 @@ class Terms:
         Z = xp.where(windows.log_w > -math.inf, X - origin[:, :, None], 0.0)
         A = xp.permute_dims(polynomial.terms(Z / scale[:, :, None]), (1, 0, 2))
         return cls(windows, w, designs.Dense(A), origin, scale)
+
+    @property
+    def offset(self) -> Array:
+        """The size of the origin, which sets how coarsely the data is rounded."""
+        return abs(self.origin) / self.scale
 
     def outside(self) -> Array:
         """A bound on the terms of the rows that could matter beyond each window."""
@@ -91,7 +96,8 @@ def by_normal_equation(terms: Terms) -> Array:
         defect = at - design.sums(row_weights[:, :, None])[:, :, 0].T
         if refinement:
             size = xp.max(xp.abs(defect) * equations.unit, axis=0) * xp.sqrt(mass)
-            sound |= (size < 1e-14) & (fit.gain < MAX_REFINED_GAIN) & (fit.gain * beyond < 1e-14)
+            is_mended = (size < NEGLIGIBLE_DEFECT) & (fit.gain < systems.MAX_REFINED_GAIN)
+            sound |= is_mended & (fit.gain * beyond < NEGLIGIBLE_DEFECT)
             if xp.all(sound):
                 break
         v = equations.solve(defect[:, None, :])[:, 0, :] * equations.unit
@@ -103,19 +109,19 @@ def by_projection(terms: Terms) -> Array:
     """For windows that hold every row of any weight."""
     problem, windows, xp = terms.problem, terms.windows, terms.problem.place.xp
     held = xp.astype(windows.log_w > -math.inf, xp.float64)
-    at, Y = terms.at.T[:, :, None], terms.Y if problem.coefficients else None
-    fit = projection.fit(terms.design, terms.w, held, at, Y, problem.polynomial.intercept)
+    at = terms.at.T[:, :, None]
+    fit = projection.fit(problem, terms.design, terms.w, held, at, terms.Y, terms.offset)
     beta = None if fit.beta is None else xp.permute_dims(fit.beta, (1, 2, 0))
     return terms.outputs(fit.sound & (windows.beyond == -math.inf), fit.row_weights, beta)
 
 
 def by_elimination(terms: Terms) -> Array:
     problem, windows, xp = terms.problem, terms.windows, terms.problem.place.xp
+    assert isinstance(terms.design, designs.Dense)
     _, p, m = terms.design.A.shape
     if p * m * min(p, m) > problem.max_elimination:
         raise TooCostly
-    offset = xp.abs(terms.origin) / terms.scale
-    fit = elimination.fit(problem, terms.design.A, terms.at.T, windows.log_w, offset.T)
+    fit = elimination.fit(problem, terms.design.A, terms.at.T, windows.log_w, terms.offset)
     outside = windows.beyond + 2 * xp.log(xp.max(terms.outside(), axis=0))
     sound = (windows.beyond == -math.inf) | (outside < fit.weakest + NEGLIGIBLE)
     beta = None

@@ -8,7 +8,7 @@ from ...backend import Array, Place, place_of, to_host
 from ..arrays import pick
 from . import bandwidth, loess, scatter
 from .distinct import Distinct
-from .engine import Smoother, Window, require_few_terms
+from .engine import Smoother, Window
 from .kernels import KERNELS
 from .polynomial import Polynomial
 
@@ -60,7 +60,6 @@ class Predictor:
         polynomial = Polynomial(
             len(self.kept), fit.degree, fit.intercept or self.stand_in is not None
         )
-        require_few_terms(polynomial)
         reach = () if fit.span is None else loess.neighbourhood(fit.span, n)
         self.window = Window(
             KERNELS[fit.kernel], polynomial, self._kept(fit.scale[:, None]), *reach
@@ -144,7 +143,7 @@ def best_bandwidth(fit: LocalFit) -> tuple[Array, Array, Array]:
 
     Also return the bandwidths tried, (tries, features), and their scores.
     """
-    units = bandwidth.deviations(fit.X, fit.w)[:, 0]
+    units = bandwidth.units(fit.X, fit.w)[:, 0]
     predictor = Predictor(replace(fit, scale=units), constant_features(fit.X))
     found = bandwidth.search(predictor.smoothers[0][0], fit.Y, fit.w)
     return found.best * units, found.multiples[:, None] * units, found.scores

@@ -29,6 +29,11 @@ class Polynomial:
         """The distinct products of two terms."""
         return self.count(2 * self.degree)
 
+    @property
+    def linear(self) -> slice:
+        """Where the features themselves lie among the terms."""
+        return slice(int(self.intercept), int(self.intercept) + self.n_features)
+
     def factors(self, degree: int) -> list[tuple[int, ...]]:
         """Each monomial up to a degree, as the features that are multiplied."""
         features, choose = range(self.n_features), itertools.combinations_with_replacement

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...backend import Array, Place, designs, place_of, spatial, threads, tiles
+from .distinct import sorted_sample
 from .kernels import Kernel
 from .polynomial import Polynomial
 
@@ -29,9 +30,15 @@ class Geometry:
         # Wider bandwidths change no weight, and would let the terms underflow.
         self.scale = xp.where(extent > 0, xp.minimum(scale, 1e20 * extent), scale)
 
+    @functools.cached_property
+    def middle(self) -> Array:
+        """A point among the bulk of the rows in every feature, whatever the outliers."""
+        sample = sorted_sample(self.X)
+        return sample[:, sample.shape[1] // 2, None]
+
     def scaled(self, points: Array) -> Array:
         """Coordinates for ranking by distance. Fits subtract a nearer origin first."""
-        return (points - self.X[:, self.X.shape[1] // 2, None]) / self.scale
+        return (points - self.middle) / self.scale
 
     @functools.cached_property
     def neighbours(self) -> spatial.Neighbours:
@@ -105,6 +112,14 @@ class Problem:
     def n_outputs(self) -> int:
         k, has_variance = self.Y.shape[0], self.variance_weights is not None
         return k + 1 + has_variance + self.coefficients * k * self.polynomial.n_terms
+
+    def input_rounding(self, z: Array, offset: Array) -> Array:
+        """Each term's uncertainty where the features have sizes z about an origin of size `offset`.
+
+        Both are (features, windows) and scaled.
+        """
+        error, terms = 0.5 * self.geometry.precision * (z + offset), self.polynomial.terms
+        return terms(z + error) - terms(z)
 
     def outputs(
         self, sound: Array, fitted: Array, influence: Array, variance: Array, coefficients: Array

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from ...backend import Array
 from ..arrays import column_norms
 from .distinct import Distinct
-from .engine import Smoother, is_linear_time
+from .engine import Smoother, affordable_fits, is_linear_time
 
 EXACT_ROWS = 500  # up to here L is formed for tr M²; beyond, df = tr M
-MAX_ROWS = 20_000  # where each fit costs a pass over the rows, so many residuals are enough
+SAMPLED_ROWS = 500, 20_000  # residuals, as the budget allows, where each costs a pass over the rows
+BUDGET = 1e12  # multiply-adds for those residuals
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ def estimate(smoother: Smoother, X: Array, Y: Array, w: Array) -> Scatter:
     place, relative = smoother.rows.place, w / smoother.w_unit
     xp, counted = place.xp, place.xp.nonzero(w > 0)[0]
     n = counted.shape[0]
-    if n > MAX_ROWS and not is_linear_time(smoother.problem):
-        counted = xp.take(counted, xp.argsort(place.normal(n))[:MAX_ROWS])
+    size = affordable_fits(smoother.problem, BUDGET, *SAMPLED_ROWS)
+    if n > size and not is_linear_time(smoother.problem):
+        counted = xp.take(counted, xp.argsort(place.normal(n))[:size])
     everyone = counted.shape[0] == w.shape[0]
     queries = smoother.rows if everyone else Distinct(xp.take(X, counted, axis=1))
     fit = smoother.at(queries, variance_weights=relative * relative)

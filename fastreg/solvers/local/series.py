@@ -60,7 +60,7 @@ class Series:
         # No cell is wider than the data, or the terms would be small beside the series' error.
         extent, wide = geometry.high - geometry.low, 2 * geometry.scale
         width = xp.where(extent > 0, xp.minimum(wide, extent), wide)
-        self.grid = Grid.about(geometry.X[:, problem.n_rows // 2, None], width)
+        self.grid = Grid.about(geometry.middle, width)
         self.widths = to_host(self.grid.width / geometry.scale)[:, 0].tolist()
         self.sources = Cells.of(self.grid.keys(geometry.X), is_sorted=self.d == 1)
         self.nodes = NODES[problem.polynomial.degree]

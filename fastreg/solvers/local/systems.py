@@ -12,8 +12,9 @@ from .problem import Problem
 
 RIDGE = 32 * EPS  # just above the rounding of the sums
 MAX_GAIN = 2e4  # rounding may grow so many times: an error of about 1e-11 of y's spread
+MAX_REFINED_GAIN = 1e7  # the same where the answer is then refined on the rows
 MIN_SIGNAL = 1e-8  # of a scaled diagonal, which is 1 where the sums have no error but rounding
-MAX_VARIANCE_GAIN = 4e5  # the same for a variance, which needs fewer digits
+MAX_VARIANCE_GAIN = 4e5  # for a variance, which needs fewer digits
 
 
 def _diagonal(M: Array) -> Array:
