@@ -191,3 +191,15 @@ def test_impossible_jobs_are_refused(rng):
 def test_with_no_choice_to_make_every_scikit_learn_check_passes():
     results = check_estimator(RidgeCV(1.0), on_skip=None)
     assert {r["status"] for r in results} <= {"passed", "skipped"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("every_level", [False, True])
+def test_a_column_that_only_one_row_fills_may_have_any_unit(xp, seed, every_level):
+    rng, alphas = np.random.default_rng(seed), [1e-8, 1e-2, 1.0, 1e4]
+    X = rng.normal(size=(12, 4))
+    X[:, 0] = np.arange(12) == 0
+    X[:, 1] = 1 - X[:, 0] if every_level else X[:, 1]
+    X, y = X * 2.0 ** rng.choice([-13, 0, 13, 26], 4), rng.normal(size=12)
+    found = to_host(RidgeCV(alphas).fit(xp(X), xp(y)).cv_errors_)
+    assert_allclose(found, by_refitting(X, y, None, alphas), rtol=1e-9)

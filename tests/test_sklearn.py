@@ -15,9 +15,7 @@ from sklearn.utils.estimator_checks import (
 from fastreg import LWLR, GDRegressor, LinearRegression, Loess, Ridge, RidgeCV
 
 REPEATED_ROWS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-LEFT_OUT_WHOLE = (
-    "a repeated row stays to predict its copy, but a weighted row is left out whole"
-)
+LEFT_OUT_WHOLE = "a repeated row stays to predict its copy, but a weighted row is left out whole"
 COUNTS_ROWS = "a span counts rows, whatever their weights"
 
 # An estimator, a grid to search, and the checks that its mathematics rules out, with the reasons.

@@ -9,6 +9,7 @@ import contextvars
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -93,6 +94,20 @@ def as_worker() -> Iterator[None]:
         _in_worker.reset(token)
 
 
+@contextlib.contextmanager
+def _pool(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool whose threads all end with it, even one that Ctrl-C hid from it while it started."""
+    name = f"fastreg-{threading.get_ident()}_"
+    try:
+        with ThreadPoolExecutor(count, name) as pool:
+            yield pool
+    except KeyboardInterrupt:
+        deadline = time.monotonic() + 1  # one that never started stays listed for good
+        while time.monotonic() < deadline and any(name in t.name for t in threading.enumerate()):
+            time.sleep(0.001)
+        raise
+
+
 def _run(
     work: Callable[[Iterable[Item]], Result],
     items: Sequence[Item],
@@ -121,7 +136,7 @@ def _run(
     with progress.counting(len(items), "block") as advance:
         if not parallel or _in_worker.get():
             return [work(watched(items))]
-        with single_threaded_blas as count, ThreadPoolExecutor(count, "fastreg") as pool:
+        with single_threaded_blas as count, _pool(count) as pool:
             first, *others = share(min(count, len(items)))
             try:
                 jobs = [pool.submit(contextvars.copy_context().run, worker, s) for s in others]

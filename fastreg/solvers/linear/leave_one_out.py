@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ...backend import Array, jacobi, namespace, place_of, products
 from ...blocks import ArrayRows, Block, Rows
-from ..arrays import EPS, dots, ratio
+from ..arrays import EPS, column_norms, dots, ratio
 from . import coordinates, direct, dual, normal
 from .design import Design
 from .factor import Factor, factorize, inflation, minimum_norm
@@ -176,8 +176,24 @@ def _tall_path(design: Design, alphas: Sequence[float] | None) -> tuple[Array, A
         function = functools.partial(_extreme_sums, terms, V, T)
         slack, e = coordinates.reduce(design.rows, function, V.shape[1] + T.shape[0])
         h, noise = dots(T.T, T.T)[:, None], _hat_noise(factor, design.norms)
-        squares += _pinned_squares(T[:, first:], e / h, slack[:, None] / h, spectrum, noise)
+        slack, U = slack[:, None] / h, T[:, first:]
+        U = xp.where(slack <= noise**2, _without_noise(design, U, to_slopes, noise), U)
+        squares += _pinned_squares(U, e / h, slack, spectrum, noise)
     return spectrum.alphas, squares, to_slopes @ spectrum.kept()
+
+
+def _without_noise(design: Design, U: Array, to_slopes: Array, noise: float) -> Array:
+    """Rows of U that have leverage 1, with their tiny entries right too: g may magnify those.
+
+    Some slopes v fit such a row alone. Most columns take no part in that, which makes v exact where
+    U holds only rounding, and U follows from v.
+    """
+    xp, first = design.xp, design.first
+    v, lengths = U @ to_slopes.T, (design.norms * design.term_units()[0])[first:]
+    v = xp.where(xp.abs(v) * lengths > noise, v, 0.0)
+    inverse_s = column_norms(to_slopes)
+    V = to_slopes / inverse_s
+    return xp.where(xp.abs(v) @ xp.abs(V) < inverse_s, v @ V / inverse_s, U)
 
 
 def _components(design: Design, factor: Factor) -> tuple[Array, Array, Array]:
