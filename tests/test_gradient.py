@@ -203,3 +203,15 @@ class TestPartialFit:
 
     def test_only_minibatch_descent_offers_it(self):
         assert not hasattr(GDRegressor(method="cg"), "partial_fit")
+
+
+@pytest.mark.parametrize("kind", ["normal", "tenths", "offset", "correlated", "exact"])
+def test_a_large_descent_meets_its_tolerance_whichever_precision_it_takes(rng, kind):
+    X = rng.normal(size=(400_000, 52))
+    X = {"tenths": X.round(1), "offset": X + 1e7, "correlated": X + 9 * X[:, :1]}.get(kind, X)
+    y = (X - X[0]) @ rng.normal(size=52) + (kind != "exact") * rng.normal(size=len(X))
+    model, centred, targets = GDRegressor(alpha=3.0).fit(X, y), X - X.mean(axis=0), y - y.mean()
+    slopes = np.linalg.solve(centred.T @ centred + 3 * np.eye(52), targets @ centred)
+    assert np.linalg.norm(model.coef_ - slopes) < 1e-6 * np.linalg.norm(slopes)
+    least = (np.sum((targets - centred @ slopes) ** 2) + 3 * slopes @ slopes) / (2 * len(X))
+    assert model.loss_history_[-1] == pytest.approx(least, rel=1e-4)

@@ -11,8 +11,9 @@ from ..backend.places import is_sparse
 
 Summary = TypeVar("Summary")
 
-HOST_BLOCK_BYTES = 3 << 19, 1 << 23  # by the data's size: within cache, yet few turns at the GIL
+HOST_BLOCK_BYTES = 1 << 21, 1 << 23  # by the data's size: within cache, yet few turns at the GIL
 FEWEST_BLOCKS = 20 * threads.CORES  # so that the threads' copies are a small share of large data
+LONG_ROW = 1 << 14  # entries; the vectors that go with such rows need their share of the cache
 MAPPED_BLOCKS = 64 * threads.CORES  # a file may exceed memory, so copies must be a smaller share
 MAPPED_BLOCK_BYTES = 1 << 18  # smaller blocks of a file would spend their time in Python
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
@@ -158,6 +159,7 @@ class ArrayRows(Rows):
             room = self.place.free_bytes() // 16 if width * self.n_rows > 1e5 else 1 << 20
             return max(1, int(min(DEVICE_BLOCK_BYTES, room) / (8 * width)))
         n, (low, high) = self.n_rows, HOST_BLOCK_BYTES
+        high = high // 2 if width > LONG_ROW else high
         if self.is_sparse:
             entries = max(SPARSE_BLOCK_ENTRIES, 8 * self.n_features)
         else:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...backend import Array, place_of, products
-from ...blocks import ArrayRows, Block, Rows
+from ...blocks import ArrayRows, Block, Rows, add
 from ...blocks.inputs import largest_values, require_weight
 from ..arrays import EPS, TINY, plus_diagonal, power_of_two
 from .terms import OUT_OF_RANGE, Sums, Terms, Units, in_pieces
@@ -19,7 +19,7 @@ from .terms import OUT_OF_RANGE, Sums, Terms, Units, in_pieces
 SAMPLE_ROWS = 256  # enough for a rough mean
 SAFE_SQUARES = 1e120  # sums of squares beyond this or its inverse are retaken in other units
 SMALL_OFFSET = 4  # a mean of fewer deviations costs a Gram matrix about one digit
-UNSHIFTED_FEATURES = 64  # beside a wider Gram product, the subtraction is free
+UNSHIFTED_FEATURES, TINY_OFFSET = 64, 0.5  # the means of more features add up, so must be smaller
 MILD_OFFSET = 64  # a mean of fewer deviations costs a product with a vector under two digits
 SMALL_ENTRIES = 1 << 18  # up to here, subtracting the shift is too cheap to think about
 THREAD_COPY_FEATURES = 2048  # wider Gram matrices are too large to keep one for each thread
@@ -76,14 +76,14 @@ class Design:
         return self.xp.sqrt(products.column_squares(X - self.terms.shift, share))
 
     def _drop_small_shift(self) -> None:
-        """Spare a large, narrow array the subtraction, if its means are within a few deviations."""
+        """Spare a large array the subtraction, if its means are within a few deviations."""
         rows, xp = self.rows, self.xp
         if self.is_measured or self._sample is None or not isinstance(rows, ArrayRows):
             return
-        worthwhile = rows.n_entries > SMALL_ENTRIES / 4 and rows.n_features <= UNSHIFTED_FEATURES
-        if worthwhile and xp.all(
-            xp.abs(self.terms.shift) <= SMALL_OFFSET * self._sample_deviation()
-        ):
+        if rows.n_entries <= SMALL_ENTRIES / 4:
+            return
+        limit = SMALL_OFFSET if rows.n_features <= UNSHIFTED_FEATURES else TINY_OFFSET
+        if xp.all(xp.abs(self.terms.shift) <= limit * self._sample_deviation()):
             self.terms = replace(self.terms, shift=xp.zeros_like(self.terms.shift), subtract=False)
             self._sample = None
 
@@ -110,9 +110,7 @@ class Design:
         d = self.rows.n_features
         function = functools.partial(self.terms.gram_sums, dtype=dtype)
         height = min(max(4 * d, 1024), 4096)
-        return Sums(
-            *self.rows.reduce(function, min_rows=height, parallel=d <= THREAD_COPY_FEATURES)
-        )
+        return Sums(*self.rows.reduce(function, add, height, parallel=d <= THREAD_COPY_FEATURES))
 
     def measure_gram(self) -> None:
         """One pass for the Gram matrix, unless it is at hand. It also validates the data."""

@@ -26,6 +26,7 @@ SINGLE_EPS = 2.0**-24
 SINGLE_MIN_FEATURES = {"float32": 24, "float64": 200}  # by input: narrower ones wait on memory
 SINGLE_MIN_PRODUCTS = 1e9  # a cheaper Gram matrix does not repay the trial on a sample
 SINGLE_ROWS_PER_FEATURE = 8192  # with fewer, the rounding of its entries does not average out
+UNREFINED_INFLATION = 2.0  # up to here its solution has six digits as it is
 SINGLE_MAX_INFLATION = {True: 30.0, False: 1e4}  # by whether standard errors will rest on it
 
 
@@ -110,7 +111,8 @@ def _cancellation(design: Design, intercept: Array, size: Array, y_norm: Array) 
 
 def factor_of(design: Design, for_inference: bool, allow_single: bool) -> tuple[Factor, float]:
     """Measure and factorise the Gram matrix. Return the factor and the precision of its sums."""
-    if allow_single and (factor := _in_single_precision(design, for_inference)):
+    single = allow_single and may_use_single(design, for_inference)
+    if single and (factor := _in_single_precision(design, SINGLE_MAX_INFLATION[for_inference])):
         return factor, SINGLE_EPS
     design.measure_gram()
     entries = design.n_rows * (design.rows.n_features + 1)
@@ -132,10 +134,24 @@ def may_use_single(design: Design, for_inference: bool) -> bool:
     return large and n > 16 * d and (narrow or not for_inference) and design.gram is None
 
 
-def _in_single_precision(design: Design, for_inference: bool) -> Factor | None:
-    if not may_use_single(design, for_inference):
-        return None
-    xp, limit = design.xp, SINGLE_MAX_INFLATION[for_inference]
+def measure_to_six_digits(design: Design) -> bool:
+    """Measure the Gram matrix in float32 if that gives six digits unrefined. Return whether so."""
+    rows, d = design.rows, design.rows.n_features
+    if not rows.is_host_array or rows.is_sparse or d < SINGLE_MIN_FEATURES["float32"]:
+        return False
+    if rows.n_rows * d * d < SINGLE_MIN_PRODUCTS or 4 * rows.n_rows < SINGLE_ROWS_PER_FEATURE * d:
+        return False
+    factor = _in_single_precision(design, UNREFINED_INFLATION)
+    # The loss is a difference of such sums, and the slopes need a target that they explain.
+    share = factor.rss / design.squares if factor else design.place.zeros(1)
+    if not design.xp.all((share > 1e-3) & (share < 0.99)):
+        design.gram = None
+    return design.gram is not None
+
+
+def _in_single_precision(design: Design, limit: float) -> Factor | None:
+    """The factor of a float32 Gram matrix, if the variance inflation is about `limit` or less."""
+    xp = design.xp
     design.shorten_shift()
     if _sampled_inflation(design) > limit:
         return None
