@@ -205,10 +205,14 @@ class TestPartialFit:
         assert not hasattr(GDRegressor(method="cg"), "partial_fit")
 
 
-@pytest.mark.parametrize("kind", ["normal", "tenths", "offset", "correlated", "exact"])
+@pytest.mark.parametrize("kind", ["normal", "two values", "offset", "correlated", "exact"])
 def test_a_large_descent_meets_its_tolerance_whichever_precision_it_takes(rng, kind):
     X = rng.normal(size=(400_000, 52))
-    X = {"tenths": X.round(1), "offset": X + 1e7, "correlated": X + 9 * X[:, :1]}.get(kind, X)
+    X = {
+        "two values": ((X > 0.5) - 0.3) / 0.458,
+        "offset": X + 1e7,
+        "correlated": X + 9 * X[:, :1],
+    }.get(kind, X)
     y = (X - X[0]) @ rng.normal(size=52) + (kind != "exact") * rng.normal(size=len(X))
     model, centred, targets = GDRegressor(alpha=3.0).fit(X, y), X - X.mean(axis=0), y - y.mean()
     slopes = np.linalg.solve(centred.T @ centred + 3 * np.eye(52), targets @ centred)

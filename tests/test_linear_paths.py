@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from fastreg import GDRegressor, LinearRegression, Ridge
 from fastreg.backend import Place
 from fastreg.blocks import rows
-from fastreg.solvers.linear import choice, descent, design, direct, doubled, normal
+from fastreg.solvers.linear import choice, descent, design, direct, doubled
 
 
 @pytest.fixture
@@ -98,8 +98,8 @@ def test_only_small_means_are_left_in_the_gram_matrix(rng, gram_passes, offset, 
 class TestFloat32Gram:
     @pytest.fixture(autouse=True)
     def allowed(self, monkeypatch, small_blocks):
-        monkeypatch.setattr(normal, "SINGLE_MIN_FEATURES", {"float32": 0, "float64": 0})
-        monkeypatch.setattr(normal, "SINGLE_MIN_PRODUCTS", 0)
+        monkeypatch.setattr(single, "MIN_FEATURES", {"float32": 0, "float64": 0})
+        monkeypatch.setattr(single, "MIN_PRODUCTS", 0)
 
     @pytest.mark.parametrize(("dtype", "tol"), [("f8", 1e-11), ("f4", 2e-6)])
     @pytest.mark.parametrize("fit_intercept", [True, False])

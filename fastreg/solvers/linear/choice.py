@@ -7,7 +7,7 @@ would take, and gives way as soon as its rate of convergence shows that this wil
 import math
 
 from ...blocks import Rows
-from . import descent, direct, normal
+from . import descent, direct, single
 from .descent import Descent, Settings
 from .design import Design
 from .objective import Objective
@@ -28,7 +28,7 @@ def steps_per_direct_solve(design: Design) -> float:
     rows = design.rows
     size, entries = direct.gram_size(rows), rows.n_entries
     other = rows.n_rows * rows.n_features / size
-    gram = GRAM_PRODUCT * other * size**2 * (0.6 if normal.may_use_single(design, False) else 1)
+    gram = GRAM_PRODUCT * other * size**2 * (0.6 if single.may_win(design, False) else 1)
     if rows.is_sparse:
         gram = min(1.5 * gram, SPARSE_GRAM_PRODUCT * entries**2 / other)
     step = (SPARSE_PASS_ENTRY if rows.is_sparse else DENSE_PASS_ENTRY) * entries

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...backend import Array, progress, threads, to_host
 from ..arrays import EPS, TINY, dots
-from . import direct, normal, steps, stream
+from . import direct, single, steps, stream
 from .design import Design
 from .minibatch import Epochs
 from .objective import Objective
@@ -126,7 +126,7 @@ def descend(design: Design, settings: Settings, aim: float | None = None) -> Des
     d = rows.n_features
     may_keep = d <= HESSIAN_MAX_FEATURES and (d <= HESSIAN_AT_ONCE or d * d <= 4 * rows.n_entries)
     coarse = aim is None and settings.tol >= 1e-6 and d <= HESSIAN_AT_ONCE
-    coarse = coarse and normal.measure_to_six_digits(design)
+    coarse = coarse and single.measure_to_six_digits(design)
     if d <= HESSIAN_AT_ONCE:
         design.measure_gram()
     descent = Descent(Objective(design), settings)

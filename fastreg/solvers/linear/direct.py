@@ -8,7 +8,7 @@ from ...backend import Place, threads
 from ...blocks import ArrayRows, Rows
 from ...blocks.inputs import NoWeightError
 from ..arrays import EPS
-from . import digest, dual, normal
+from . import digest, dual, normal, single
 from .design import THREAD_COPY_FEATURES, Design
 from .factor import factorize, is_faint
 from .result import LinearFit
@@ -75,7 +75,7 @@ def solve_normal(
             return replace(fit, solver="normal")
     slopes, intercept = design.in_data_units(*normal.solve(design, factor, eps, for_inference))
     # A factor that is coarser than the data cannot be continued exactly.
-    kept = digest.from_factor(design, factor) if eps == EPS or normal.is_float32(design) else None
+    kept = digest.from_factor(design, factor) if eps == EPS or single.is_float32(design) else None
     return LinearFit(slopes, intercept, "normal", factor.basis.shape[1] - design.first, digest=kept)
 
 

@@ -7,12 +7,11 @@ doubled precision (`doubled`).
 
 import math
 
-from ...backend import Array, linalg, namespace
-from ..arrays import EPS, TINY, dots, plus_diagonal
-from . import doubled
+from ...backend import Array, namespace
+from ..arrays import EPS, TINY, dots
+from . import doubled, single
 from .design import Design
-from .factor import Factor, factorize, inflation, minimum_norm, well_conditioned
-from .terms import Sums
+from .factor import Factor, factorize, inflation, minimum_norm
 
 # A table of m numbers is solved to 2m ulps, so small ones get every digit. Large ones stop here:
 REFINED_ERROR = 1e-12  # beyond this, a float64 pass is worth its time
@@ -21,19 +20,13 @@ MAX_INFLATION = 1e6  # a Gram matrix gives standard errors to nine digits up to 
 RSS_ERROR = 1e-10
 MAX_PASSES = 8
 
-# A float32 Gram matrix takes half the time. It is tried on large, well-conditioned data.
-SINGLE_EPS = 2.0**-24
-SINGLE_MIN_FEATURES = {"float32": 24, "float64": 200}  # by input: narrower ones wait on memory
-SINGLE_MIN_PRODUCTS = 1e9  # a cheaper Gram matrix does not repay the trial on a sample
-SINGLE_ROWS_PER_FEATURE = 8192  # with fewer, the rounding of its entries does not average out
-UNREFINED_INFLATION = 2.0  # up to here its solution has six digits as it is
-SINGLE_MAX_INFLATION = {True: 30.0, False: 1e4}  # by whether standard errors will rest on it
-
 
 def solve(design: Design, factor: Factor, eps: float, exact_rss: bool) -> tuple[Array, Array]:
     """Return slopes and intercept from a factor of precision `eps`, which is refined in place."""
     xp, rows, first = design.xp, design.rows, design.first
-    coarse = eps > EPS and is_float32(design)  # nothing finer is asked of it than the data holds
+    coarse = eps > EPS and single.is_float32(
+        design
+    )  # nothing finer is asked of it than the data holds
     ulps = 2 * design.n_rows * (rows.n_features + 1)
     aim = 16 * eps if coarse else min(ulps * EPS, REFINED_ERROR)
     need = min(ulps * EPS, DOUBLED_ERROR)
@@ -58,7 +51,7 @@ def solve(design: Design, factor: Factor, eps: float, exact_rss: bool) -> tuple[
     if factor.last_step is None:
         error = eps * vif * max(1.0, y_share)
         if coarse:
-            error *= max(1.0, SINGLE_ROWS_PER_FEATURE * rows.n_features / design.n_rows) ** 0.5
+            error *= max(1.0, single.ROWS_PER_FEATURE * rows.n_features / design.n_rows) ** 0.5
         lost = 4 * eps * (size * size + design.squares)
         if exact_rss and xp.any(lost > max(RSS_ERROR, 1e3 * eps) * factor.rss):
             error = math.inf
@@ -111,70 +104,8 @@ def _cancellation(design: Design, intercept: Array, size: Array, y_norm: Array) 
 
 def factor_of(design: Design, for_inference: bool, allow_single: bool) -> tuple[Factor, float]:
     """Measure and factorise the Gram matrix. Return the factor and the precision of its sums."""
-    single = allow_single and may_use_single(design, for_inference)
-    if single and (factor := _in_single_precision(design, SINGLE_MAX_INFLATION[for_inference])):
-        return factor, SINGLE_EPS
+    if allow_single and (factor := single.factor(design, for_inference)):
+        return factor, single.EPS
     design.measure_gram()
     entries = design.n_rows * (design.rows.n_features + 1)
     return factorize(design, min(max(1e3, 2.0 * entries), MAX_INFLATION)), EPS
-
-
-def is_float32(design: Design) -> bool:
-    return isinstance(design.rows.precision, float) and design.rows.precision > EPS
-
-
-def may_use_single(design: Design, for_inference: bool) -> bool:
-    """Whether the shape lets a float32 Gram matrix win. Inference on float64 data never does."""
-    rows, narrow = design.rows, is_float32(design)
-    if not rows.is_host_array or rows.is_sparse:
-        return False
-    n, d = rows.n_rows, rows.n_features
-    large = d >= SINGLE_MIN_FEATURES["float32" if narrow else "float64"]
-    large = large and n * d * d > SINGLE_MIN_PRODUCTS
-    return large and n > 16 * d and (narrow or not for_inference) and design.gram is None
-
-
-def measure_to_six_digits(design: Design) -> bool:
-    """Measure the Gram matrix in float32 if that gives six digits unrefined. Return whether so."""
-    rows, d = design.rows, design.rows.n_features
-    if not rows.is_host_array or rows.is_sparse or d < SINGLE_MIN_FEATURES["float32"]:
-        return False
-    if rows.n_rows * d * d < SINGLE_MIN_PRODUCTS or 4 * rows.n_rows < SINGLE_ROWS_PER_FEATURE * d:
-        return False
-    factor = _in_single_precision(design, UNREFINED_INFLATION)
-    # The loss is a difference of such sums, and the slopes need a target that they explain.
-    share = factor.rss / design.squares if factor else design.place.zeros(1)
-    if not design.xp.all((share > 1e-3) & (share < 0.99)):
-        design.gram = None
-    return design.gram is not None
-
-
-def _in_single_precision(design: Design, limit: float) -> Factor | None:
-    """The factor of a float32 Gram matrix, if the variance inflation is about `limit` or less."""
-    xp = design.xp
-    design.shorten_shift()
-    if _sampled_inflation(design) > limit:
-        return None
-    sums = design.gram_pass(xp.float32)
-    squares = xp.concat([xp.linalg.diagonal(sums.gram), sums.squares]) / max(sums.n_rows, 1)
-    if not xp.all((squares < 1e25) & (squares > 1e-25)):
-        return None
-    design.adopt(sums)
-    factor = well_conditioned(design, 2 * limit)
-    if factor is None or xp.max(inflation(factor.basis, design.norms)[design.first :]) > 2 * limit:
-        design.gram = None
-        return None
-    return factor
-
-
-def _sampled_inflation(design: Design) -> float:
-    """The slopes' largest variance inflation, from a few rows for each feature."""
-    xp, d = design.xp, design.rows.n_features
-    m = max(1024, 2 * d)
-    G = Sums(*design.terms.gram_sums(design.rows.sample(m), xp.float32)).gram
-    skip = 1 - design.first
-    G = plus_diagonal(G[skip:, skip:], design.penalty * m / design.rows.n_rows)
-    if (U := linalg.cholesky(G)) is None:
-        return math.inf
-    vif = inflation(linalg.invert_upper(U), xp.sqrt(xp.linalg.diagonal(G)))
-    return float(xp.max(vif[design.first :])) * (1 - d / m)
