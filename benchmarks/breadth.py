@@ -9,7 +9,7 @@ from sklearn import metrics
 import fastreg
 
 from . import jobs, peers, truth
-from .case import Case, Timed, after_fit, call, first_rows, model_answer, query_pass
+from .case import Case, Timed, after_fit, call, first_rows, fit, model_answer, query_pass
 from .data import TABLES, Dense, Sparse, Table, Wavy
 
 MEDIUM = partial(Dense, 250_007, 37)
@@ -29,7 +29,10 @@ def _fits():
     yield jobs.exact(MEDIUM(targets=23))
     for shape in (997, 7), (100_003, 37), (9973, 311):
         yield jobs.exact(Dense(*shape, "collinear"))
-        yield jobs.exact(Dense(*shape, "ill-conditioned"), tol=1e-6, peer_tol=1e-6)
+        case = jobs.exact(Dense(*shape, "ill-conditioned"), tol=1e-6, peer_tol=1e-6)
+        careful = peers.sklearn("LinearRegression", tol=0)  # the default drops real directions
+        case.peers["sklearn LinearRegression, tol=0"] = fit(careful)
+        yield case
     for data in Dense(53, 1999), Dense(503, 10_007, "correlated"):
         yield jobs.exact(data, tol=1e-6)
         yield jobs.exact(data, alpha=1.0, tol=1e-6)

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from fastreg import GDRegressor, LinearRegression, Ridge
 from fastreg.backend import Place
 from fastreg.blocks import rows
-from fastreg.solvers.linear import choice, descent, design, direct, doubled
+from fastreg.solvers.linear import choice, descent, design, direct, doubled, single
 
 
 @pytest.fixture
