@@ -162,6 +162,11 @@ def test_the_chosen_bandwidth_is_marked_at_the_lowest_score(xp, data, ax):
     assert drawn(ax, 1)[0, 0] == pytest.approx(widths[scores.argmin()])
 
 
+def test_the_bandwidth_shown_is_not_that_of_a_constant_column(data, ax):
+    model = fastreg.LWLR().fit(np.c_[np.ones(len(data[1])), data[0][:, 0]], data[1])
+    assert drawn(plot.bandwidth(model, ax=ax), 1)[0, 0] == model.bandwidth_[1]
+
+
 def test_without_an_axes_each_plot_gets_its_own_figure(data):
     plt.switch_backend("agg")
     model = LinearRegression().fit(*data)

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 from references import SOLVERS, error, exact_fit, fitted, make, noisy_problem, tolerance
+from threadpoolctl import threadpool_limits
 
 from fastreg import GDRegressor, LinearRegression, Ridge
-from fastreg.backend import progress, threads
+from fastreg.backend import blas, progress, threads
 from fastreg.solvers.linear.terms import Terms
 
 every_solver = pytest.mark.parametrize("solver", [*SOLVERS[:1], *SOLVERS[2:], "rows"])
@@ -106,7 +107,7 @@ def test_degenerate_shapes(solver, store, alpha, fit_intercept):
 
 
 def blas_threads():
-    return [library["num_threads"] for library in threads.blas_libraries().info()]
+    return [library["num_threads"] for library in blas.blas_libraries().info()]
 
 
 def slopes(data):
@@ -138,6 +139,30 @@ class TestThreads:
         make(solver).fit_batches(batches)
         assert seen and all(counts == before for counts in seen)
 
+    def test_the_last_of_overlapping_fits_lifts_the_limit_from_any_thread(self):
+        before, limit = blas_threads(), blas.single_threaded()
+        with ThreadPoolExecutor(1) as other:
+            with blas.single_threaded():
+                other.submit(limit.__enter__).result()
+            assert set(blas_threads()) == {1}
+            other.submit(limit.__exit__, None, None, None).result()
+            assert blas_threads() == before
+            with threadpool_limits(2, "blas"):  # the other thread lives on, yet has no say
+                assert set(blas_threads()) == {2}
+
+    def test_a_setting_that_each_thread_has_is_limited_and_restored_in_each(self, monkeypatch):
+        class Mkl(threading.local):
+            internal_api, num_threads = "mkl", 4
+
+            def set_num_threads(self, count):
+                self.num_threads = count
+
+        library = Mkl()
+        with monkeypatch.context() as patch:
+            patch.setattr(blas.blas_libraries(), "lib_controllers", [library])
+            seen = threads.fold(lambda _: {library.num_threads}, set.union, range(8), True)
+        assert (seen, library.num_threads) == ({1}, 4)
+
     def test_overlapping_fits_give_the_same_bits(self, data):
         with ThreadPoolExecutor(4) as pool:
             results = list(pool.map(slopes, [data] * 16))
@@ -147,7 +172,7 @@ class TestThreads:
     @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
     def test_a_worker_forked_during_a_fit_can_fit(self, data):
         expected, before = slopes(data), blas_threads()
-        with threads.single_threaded_blas, multiprocessing.get_context("fork").Pool(1) as pool:
+        with blas.single_threaded(), multiprocessing.get_context("fork").Pool(1) as pool:
             assert np.array_equal(pool.apply_async(slopes, [data]).get(60), expected)
             assert pool.apply_async(blas_threads).get(60) == before
 
@@ -178,7 +203,7 @@ class TestThreads:
         assert model.coef_ is coef
 
     def test_ctrl_c_while_blas_is_being_limited(self, data, monkeypatch):
-        library = threads.blas_libraries().lib_controllers[0]
+        library = blas.blas_libraries().lib_controllers[0]
         real = library.set_num_threads
 
         def interrupted(count):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from . import threads
+from . import blas
 from .places import Array, namespace, to_host
 
 THREADED_SIZE = 2500  # larger factorisations outlast the spinning
@@ -14,7 +14,7 @@ THREADED_SIZE = 2500  # larger factorisations outlast the spinning
 
 def _scipy_threads(S: np.ndarray) -> AbstractContextManager[Any]:
     """SciPy has a BLAS of its own, whose threads would wait on cores where NumPy's still spin."""
-    return threads.sole_use(32 < S.shape[0] < THREADED_SIZE)
+    return blas.sole_use(32 < S.shape[0] < THREADED_SIZE)
 
 
 def cholesky(S: Array) -> Array | None:

@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from .threads import blas_libraries
+from .blas import blas_libraries
 
 ROWS, COLUMNS = 256, 32  # one product of a stack; larger ones are packed
 MAX_WIDTH = 128  # wider blocks gain nothing

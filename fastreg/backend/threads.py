@@ -7,7 +7,6 @@ setting, so OMP_NUM_THREADS, threadpoolctl and joblib all govern it. No thread o
 import contextlib
 import contextvars
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,73 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
-from threadpoolctl import ThreadpoolController
 
-from . import progress
+from . import blas, progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-CORES = os.cpu_count() or 1
 
 _in_worker = contextvars.ContextVar("fastreg_in_worker", default=False)
 
 # Free one large, untouched buffer: glibc then recycles blocks instead of faulting them in anew.
 np.empty(30 << 20, dtype=np.uint8)
-
-
-@functools.cache
-def blas_libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _BlasLimit:
-    """The limit is process-wide, so the first of overlapping fits sets it and the last lifts it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders, self.count = 0, 1
-        self.saved: list[tuple[Any, int]] = []
-
-    def __enter__(self) -> int:
-        with self.lock:
-            if not self.holders:
-                self.saved = [(lib, lib.num_threads) for lib in blas_libraries().lib_controllers]
-                self.count = min((n for _, n in self.saved), default=CORES)
-                self._set([(library, 1) for library, _ in self.saved])
-            self.holders += 1
-            return self.count
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.holders -= 1
-            if not self.holders:
-                self._set(self.saved)
-
-    def _set(self, counts: list[tuple[Any, int]]) -> None:
-        try:
-            for library, count in counts:
-                library.set_num_threads(count)
-        except KeyboardInterrupt:  # no exit will follow this call
-            self._set(self.saved)
-            raise
-
-    def after_fork(self) -> None:
-        """A child inherits the limit and the lock, but not the threads that would release them."""
-        if self.holders:
-            self._set(self.saved)
-        self.lock, self.holders = threading.Lock(), 0
-
-
-single_threaded_blas = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=single_threaded_blas.after_fork)
-
-
-def sole_use(wanted: bool) -> contextlib.AbstractContextManager[Any]:
-    """Keep BLAS to one thread between passes too: its idle threads spin on the cores we need."""
-    return single_threaded_blas if wanted else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -127,7 +69,7 @@ def _run(
     def worker(mine: Iterable[Item]) -> Result:
         nonlocal stopped
         try:
-            with as_worker():
+            with as_worker(), blas.single_threaded():
                 return work(watched(mine))
         except BaseException:
             stopped = True
@@ -136,7 +78,7 @@ def _run(
     with progress.counting(len(items), "block") as advance:
         if not parallel or _in_worker.get():
             return [work(watched(items))]
-        with single_threaded_blas as count, _pool(count) as pool:
+        with blas.single_threaded() as count, _pool(count) as pool:
             first, *others = share(min(count, len(items)))
             try:
                 jobs = [pool.submit(contextvars.copy_context().run, worker, s) for s in others]

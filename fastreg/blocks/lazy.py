@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, place_of, progress, quiet, threads, to_host
+from ..backend import Array, blas, place_of, progress, quiet, threads, to_host
 from .inputs import (
     array_rows,
     beside,
@@ -53,7 +53,7 @@ def _as_dask(data: Any, label: str) -> Any:
 @contextlib.contextmanager
 def _as_task() -> Iterator[None]:
     """Dask supplies the threads, and shows the progress."""
-    with threads.as_worker(), threads.single_threaded_blas, progress.showing(False, ""), quiet():
+    with threads.as_worker(), blas.single_threaded(), progress.showing(False, ""), quiet():
         yield
 
 

@@ -6,15 +6,26 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backend import Array, Place, memory, namespace, panels, place_of, products, sparse, threads
+from ..backend import (
+    Array,
+    Place,
+    blas,
+    memory,
+    namespace,
+    panels,
+    place_of,
+    products,
+    sparse,
+    threads,
+)
 from ..backend.places import is_sparse
 
 Summary = TypeVar("Summary")
 
 HOST_BLOCK_BYTES = 1 << 21, 1 << 23  # by the data's size: within cache, yet few turns at the GIL
-FEWEST_BLOCKS = 20 * threads.CORES  # so that the threads' copies are a small share of large data
+FEWEST_BLOCKS = 20 * blas.CORES  # so that the threads' copies are a small share of large data
 LONG_ROW = 1 << 14  # entries; the vectors that go with such rows need their share of the cache
-MAPPED_BLOCKS = 64 * threads.CORES  # a file may exceed memory, so copies must be a smaller share
+MAPPED_BLOCKS = 64 * blas.CORES  # a file may exceed memory, so copies must be a smaller share
 MAPPED_BLOCK_BYTES = 1 << 18  # smaller blocks of a file would spend their time in Python
 DEVICE_BLOCK_BYTES = 1 << 28  # hides launch costs, yet leaves room for a few temporaries
 MAX_BLOCK_BYTES = 1 << 26  # caps the rows that a caller asks for on the host

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ...backend import Array, progress, threads, to_host
+from ...backend import Array, blas, progress, to_host
 from ..arrays import EPS, TINY, dots
 from . import direct, single, steps, stream
 from .design import Design
@@ -13,6 +13,7 @@ from .objective import Objective
 from .result import LinearFit
 
 STEP_LIMITS = {"batch": 10_000, "momentum": 5_000, "minibatch": 200, "cg": 5_000}
+STALLED_STEPS = 20  # taken on data that descent cannot finish, before the Newton step does
 HESSIAN_AT_ONCE = 128  # up to this many features, H costs no more than the fewest passes would
 HESSIAN_MAX_FEATURES = 1024  # 8 MB; it is formed once the passes have cost as much
 FEATURES_PER_PASS = 32  # a Gram matrix costs about one pass for each so many features
@@ -31,6 +32,11 @@ class Settings:
     max_iter: int | None = None
     tol: float = 1e-6
     seed: int = 0
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether the step and the limit are both ours to choose, so a Newton step may end it."""
+        return self.max_iter is None and self.learning_rate is None
 
 
 class Descent:
@@ -63,7 +69,7 @@ class Descent:
     def run(self, until: Callable[["Descent"], bool]) -> None:
         """Take steps until told to stop, or until rounding is all that is left of the gradient."""
         by_passes = self.J.H is None and self.J.design.rows.is_host_array
-        with threads.sole_use(by_passes), progress.counting(None, "step") as advance:
+        with blas.sole_use(by_passes), progress.counting(None, "step") as advance:
             for theta, gradient in self._steps():
                 self._observe(theta, gradient)
                 advance()
@@ -140,6 +146,10 @@ def descend(design: Design, settings: Settings, aim: float | None = None) -> Des
         if not may_keep or done(settings.tol, limit)(descent):
             return descent
     descent.keep_hessian()
+    # Where rounding hides the flattest direction, no number of steps can show convergence.
+    is_hidden = (descent.J.smallest or 0) * max(settings.tol, 1e-6) < 4 * EPS * descent.J.largest
+    if is_hidden and settings.is_unattended and aim is None:
+        limit = min(limit, len(descent.losses) + STALLED_STEPS)
     descent.run(done(aim or settings.tol, limit))
     if coarse:  # it is not for a Newton step to reuse
         design.gram = None
@@ -150,8 +160,7 @@ def solve(design: Design, settings: Settings) -> LinearFit:
     """Descend. If no step size or limit was set and the descent stalls, end on a Newton step."""
     descent = descend(design, settings)
     fit, J, rows = descent.result(), descent.J, design.rows
-    unattended = settings.max_iter is None and settings.learning_rate is None
-    if fit.converged or not unattended:
+    if fit.converged or not settings.is_unattended:
         return fit
     if not direct.fits_in_memory(direct.gram_size(rows), rows.place):
         return fit

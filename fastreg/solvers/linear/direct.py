@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from ...backend import Place, threads
+from ...backend import Place, blas
 from ...blocks import ArrayRows, Rows
 from ...blocks.inputs import NoWeightError
 from ..arrays import EPS
@@ -34,7 +34,7 @@ def own_threads(rows: Rows) -> AbstractContextManager[Any]:
     size = gram_size(rows)
     long = rows.is_host_array and max(rows.n_rows, rows.n_features) > 16 * size
     limit = THREAD_COPY_FEATURES if long else SERIAL_GRAM_SIZE
-    return threads.sole_use(rows.is_host_array and 32 < size <= limit)
+    return blas.sole_use(rows.is_host_array and 32 < size <= limit)
 
 
 def fits_in_memory(size: int, place: Place, copies: int = GRAM_COPIES) -> bool:
