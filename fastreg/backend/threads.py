@@ -39,7 +39,7 @@ def as_worker() -> Iterator[None]:
 @contextlib.contextmanager
 def _pool(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool whose threads all end with it, even one that Ctrl-C hid from it while it started."""
-    name = f"fastreg-{threading.get_ident()}_"
+    name = f"fastreg-{time.monotonic_ns()}_"
     try:
         with ThreadPoolExecutor(count, name) as pool:
             yield pool
