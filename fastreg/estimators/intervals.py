@@ -17,9 +17,13 @@ def checked_level(level: Any) -> float:
     return float(level)
 
 
+def is_for_new_rows(kind: Any) -> bool:
+    return one_of("kind", kind, ("prediction", "confidence")) == "prediction"
+
+
 def new_row_deviations(kind: str, sample_weight: Any, queries: ArrayRows) -> Array:
     """Each new observation's own scatter in residual deviations, or none for the mean."""
     home, w = queries.home, as_weights(queries.home, sample_weight, queries.n_rows)
-    if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
+    if not is_for_new_rows(kind):
         return home.zeros(1)
     return home.ones(1) if w is None else 1 / home.xp.sqrt(w)

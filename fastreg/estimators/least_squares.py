@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..backend import Array, place_of, quiet
 from ..blocks import ArrayRows, Rows
-from ..blocks.inputs import as_weights, check_matrix_shape, is_lazy
+from ..blocks.inputs import as_weights, is_lazy
 from ..blocks.lazy import as_rows, map_lazily
 from ..solvers.linear import choice, direct, inference, inference_rows, inference_table
 from ..solvers.linear.digest import Digest
@@ -14,7 +14,7 @@ from ..solvers.linear.inference import Inference
 from ..solvers.linear.inference_rows import Influence
 from ..solvers.linear.result import LinearFit
 from ..solvers.settings import flag, number, one_of
-from .intervals import checked_level
+from .intervals import checked_level, is_for_new_rows
 from .linear_base import LinearModel
 from .summary import Summary
 
@@ -172,12 +172,11 @@ class LinearRegression(ExactModel):
         sample_weight : number or (rows,), optional
             The new observations' precisions, on the scale of the fit's weights. 1 if not given.
         """
-        new_rows = one_of("kind", kind, ("prediction", "confidence")) == "prediction"
+        new_rows = is_for_new_rows(kind)
         level, model = checked_level(level), self._inference("predict_interval")
         function = functools.partial(_bounds, model, level, new_rows, sample_weight)
         if is_lazy(X):
-            check_matrix_shape(X.shape)
-            self._check_columns(X.shape[1], None)
+            X = self._lazy_queries(X)
             if not isinstance(sample_weight, numbers.Real | None):
                 raise ValueError("With a Dask array, sample_weight must be one number.")
             bounds = map_lazily(X, function, (model.residual.shape[0], 2))

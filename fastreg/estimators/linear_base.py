@@ -51,8 +51,7 @@ class LinearModel(Regressor):
     def predict(self, X: Any) -> Array:
         """Return X @ coef_.T + intercept_, as X's kind of array. For Dask it is lazy."""
         if is_lazy(X):
-            X = with_known_width(X)
-            self._check_columns(X.shape[1], None)
+            X = self._lazy_queries(X)
             function = functools.partial(result.predict, self.coef_, self.intercept_)
             return map_lazily(X, function, tuple(self.coef_.shape[:-1]))
         queries = self._queries(X)
@@ -63,6 +62,12 @@ class LinearModel(Regressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _lazy_queries(self, X: Any) -> Any:
+        """Check a Dask array's columns, as `_queries` does for the rest."""
+        X = with_known_width(X)
+        self._check_columns(X.shape[1], None)
+        return X
 
     def _fit_rows(self, rows: Rows) -> None:
         raise NotImplementedError
