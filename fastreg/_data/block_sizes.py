@@ -6,6 +6,7 @@ from .._backend import Array, Device, is_sparse, memory
 from .._backend.cpu import blas, panels
 
 MIN_BLOCKS = 20 * blas.CORES  # so that the threads' copies of blocks are a small share of the data
+WIDE_ROW = 32  # entries; wider rows take enough arithmetic for smaller blocks to repay a thread
 LONG_ROW = 1 << 14  # entries; with longer rows, half the cache is left for vectors of that length
 SPARSE_ENTRIES_PER_COLUMN = 8  # in a sparse block, so that it outweighs its dense result
 FEW_BLOCKS = 32  # a smaller count is rounded down to a power of two, to share evenly among threads
@@ -36,6 +37,8 @@ def on_host(device: Device, X: Array, width: float, min_rows: int) -> int:
         entries = max(tuning.sparse_block_entries, SPARSE_ENTRIES_PER_COLUMN * d)
         return _equal_heights(n, width, entries, min_rows)
 
+    if width > WIDE_ROW:
+        min_bytes //= 2
     if width > LONG_ROW:
         max_bytes //= 2
     block_bytes = min(max(min_bytes, int(total_bytes) // MIN_BLOCKS), max_bytes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from .._backend import Array, device_of, fetch, running_on, to_device, to_host
-from .._linear.inference.table import Statistics
+from .._linear.inference.table import Statistics, condition_number
 from .hypotheses import TermIndex, WaldTest, wald_test
 
 _MARK = "[!]"  # marks a term that is not identifiable; ASCII, so that any console can print it
@@ -122,6 +122,13 @@ class Summary(Statistics):
             matrix = self._covariance.matrix()
             matrix = matrix[0, ...] if self.estimates.ndim == 1 else matrix
             return to_device(matrix, device_of(self.estimates))
+
+    @functools.cached_property
+    def condition_number(self) -> float:
+        """The condition number of √w · [1, X]. It is computed on first use."""
+        qr, loadings = self._covariance.qr, self._covariance.loadings
+        with running_on(device_of(loadings)):
+            return condition_number(qr, loadings)
 
     def test(self, terms_or_matrix: Any, value: Any = 0) -> WaldTest:
         """Test that some terms, or linear combinations of them, all equal `value`.

@@ -9,6 +9,7 @@ from ..portable import stacks
 # Eliminating in all systems at once is faster than LAPACK on each, if they are small and many.
 MAX_VECTORISED_UNKNOWNS = 6
 MIN_SYSTEMS_PER_UNKNOWN = 16
+BINCOUNT_ENTRIES = 1 << 14  # fewer are added up before a sparse matrix could be built
 EINSUM_ENTRIES = 1 << 12  # on fewer entries, einsum's overhead costs more than a temporary
 
 
@@ -34,7 +35,11 @@ def _segment_sum(values: np.ndarray, starts: Array) -> Array:
 @stacks.group_sums.register(scipy.sparse.csr_array)
 def _group_sums(X: Array, groups: Array, count: int, factors: Array | None = None) -> Array:
     """Multiply X by the groups' indicator matrix. Building that in CSC format needs no sort."""
-    m = X.shape[0]
+    m, d = X.shape
+    if isinstance(X, np.ndarray) and 0 < X.size <= BINCOUNT_ENTRIES:
+        cells = groups[:, None] * np.intp(d) + np.arange(d)
+        terms = X if factors is None else X * factors[:, None]
+        return np.bincount(cells.ravel(), terms.ravel(), count * d).reshape(count, d)
     entries = np.ones(m) if factors is None else factors
     indicators = scipy.sparse.csc_array((entries, groups, np.arange(m + 1)), shape=(count, m))
     return indicators @ X if isinstance(X, np.ndarray) else (indicators.tocsr() @ X).toarray()

@@ -9,6 +9,7 @@ import math
 
 from ..._backend import Array, device_of, namespace, ops
 from ..._backend.arrays import EPS, column_norms, ratio
+from ..qr_factor import QRFactor
 from .sandwich import Sandwich
 from .solved_fit import SolvedFit, is_outside_span
 
@@ -28,13 +29,14 @@ class Covariance:
     def __init__(
         self,
         model: SolvedFit,
-        n_intercept: int,
+        qr: QRFactor,
         loadings: Array,
         identifiable: Array,
         sandwich: Sandwich | None,
     ) -> None:
         self.model = model
-        self.n_intercept = n_intercept
+        self.qr = qr
+        self.n_intercept = qr.n_intercept
         self.loadings = loadings
         self.identifiable = identifiable
         self.sandwich = sandwich

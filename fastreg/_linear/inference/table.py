@@ -42,7 +42,6 @@ class Statistics:
     df_model: int
     df_residual: int
     df_test: int
-    condition_number: float
     level: float
     robust: str | None
     lags: int | None
@@ -69,7 +68,7 @@ def statistics(
     total = xp.hypot(explained, fit.residual_norm)
 
     loadings, identifiable = _loadings(fit, qr.n_intercept)
-    covariance = Covariance(fit, qr.n_intercept, loadings, identifiable, sandwich)
+    covariance = Covariance(fit, qr, loadings, identifiable, sandwich)
     errors = _standard_errors(covariance)
     t = estimates / errors
     half_width = distributions.t_critical(level, covariance.df) * errors
@@ -102,7 +101,6 @@ def statistics(
         df_model=df_model,
         df_residual=df,
         df_test=covariance.df,
-        condition_number=_condition_number(qr, loadings),
         level=level,
         robust=sandwich.kind if sandwich else None,
         lags=sandwich.lags if sandwich else None,
@@ -161,7 +159,7 @@ def _robust_wald(
     return sandwich.wald(slopes, fitted.T @ Q @ slopes)
 
 
-def _condition_number(qr: QRFactor, loadings: Array) -> float:
+def condition_number(qr: QRFactor, loadings: Array) -> float:
     """The condition number of √w · [1, X], as its norm times the norm of its inverse.
 
     Both are largest singular values, which stay accurate where a smallest one would not.
