@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backend import HOST, Array, fetch, is_sparse, ops, to_device, to_host
-from .._backend.arrays import column_norms, submatrix
+from .._backend.arrays import column_norms
 from .._data import ArrayRows, Block, reduce_pieces
 from . import dominant
 from .accuracy.significance import Residuals
@@ -83,8 +83,8 @@ class DualEquation:
         """Apply the transpose of that map, so that B'V = X' @ centre_transposed(V)."""
         V = V if self.dominant is None else self.dominant.rotation @ V
         if self.problem.n_intercept:  # put a row of zeros back at the pivot
-            n, padded = V.shape[0], self.xp.concat([V, self.device.zeros((1, V.shape[1]))])
-            V = self._reflect(submatrix(padded, [*range(self._pivot), n, *range(self._pivot, n)]))
+            zeros = self.device.zeros((1, V.shape[1]))
+            V = self._reflect(self.xp.concat([V[: self._pivot, :], zeros, V[self._pivot :, :]]))
         return self.root_w * V
 
     def _reflect(self, M: Array) -> Array:
@@ -92,7 +92,7 @@ class DualEquation:
         return M - v @ (v.T @ M / v[self._pivot, 0])
 
     def _without_pivot(self, M: Array) -> Array:
-        return submatrix(M, [i for i in range(M.shape[0]) if i != self._pivot])
+        return self.xp.concat([M[: self._pivot, ...], M[self._pivot + 1 :, ...]])
 
     # Products with B, one pass each.
 

@@ -18,7 +18,7 @@ MIN_SAMPLE_ROWS, SAMPLE_ROWS, SAMPLE_ENTRIES = 8, 256, 1 << 17
 
 # Means, in standard deviations, that are small enough to be left in the data.
 SMALL_OFFSET = 4  # it costs a Gram matrix about one digit
-TINY_OFFSET = 0.5  # replaces that beyond FEW_FEATURES, since the effects of many means add up
+TINY_OFFSET = 0.5  # bounds their root mean square beyond FEW_FEATURES, since their effects add up
 FEW_FEATURES = 64
 MILD_OFFSET = 64  # it costs a product with a vector under two digits
 
@@ -146,12 +146,16 @@ def _for_large_data(
     """Save the time of subtracting the means from every block, if they are small enough."""
     xp, d = HOST.xp, rows.n_features
     mean, deviation = moments
-    limit = SMALL_OFFSET if d <= FEW_FEATURES else TINY_OFFSET
+    offsets = xp.where(mean == 0, 0.0, xp.abs(mean) / deviation)
+    largest = offsets.max()
+    are_small = largest <= SMALL_OFFSET and (
+        d <= FEW_FEATURES or offsets @ offsets <= d * TINY_OFFSET**2
+    )
     # Other sources are sampled from their first part only, which says too little about the rest.
-    if isinstance(rows, ArrayRows) and xp.all(xp.abs(mean) <= limit * deviation):
+    if isinstance(rows, ArrayRows) and are_small:
         return _unshifted(d, y_shift, units)
     is_large = rows.least_rows * d >= rows.device.tuning.always_centred_entries
-    is_mild = is_large and xp.all(xp.abs(mean) <= MILD_OFFSET * deviation)
+    is_mild = is_large and largest <= MILD_OFFSET
     return Preprocessor(mean, y_shift, units, subtract=not is_mild)
 
 

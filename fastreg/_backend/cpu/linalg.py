@@ -11,7 +11,7 @@ from ..portable import linalg
 from . import blas
 
 SERIAL_SIZE = 32  # up to this order, setting the limit would cost more than it saves
-THREADED_SIZE = 1500  # from this order on, threads gain more than the spinning costs
+THREADED_SIZE = 2500  # from this order on, threads gain more than the spinning costs
 
 
 def _scipy_threads(S: np.ndarray) -> AbstractContextManager[Any]:
