@@ -70,6 +70,9 @@ def _gpu():
     shapes = [(64 * M, 8), (8 * M, 100), (M, 1000), (256 * K, 4096)]
     for data in [*(Dense(*shape) for shape in shapes), Dense(8 * M, 100, "correlated")]:
         yield Case(name, data, ours, torch, truth.linear(), floor=gram, **gpu)
+    ridge = fit(partial(fastreg.Ridge, backend="cupy"))
+    rivals = {"PyTorch": partial(peers.torch_normal_equation, alpha=1.0)}
+    yield Case("Ridge.fit", Dense(M, 1000), ridge, rivals, truth.linear(1.0), floor=gram, **gpu)
     for data in Dense(2700 * K, 100), Dense(M, 1000):
         host = {"target": 3, "from_host": True, **gpu}
         yield Case(f"{name} from host memory", data, ours, torch, truth.linear(), **host)
@@ -84,7 +87,7 @@ def _gpu():
         **gpu,
     )
 
-    for d, k in BANDWIDTHS.items():
+    for d, k in sorted({**BANDWIDTHS, 5: 0.3}.items()):
         yield jobs.lwlr(Wavy(100 * K, d, 100 * K), k, **gpu)
     for kernel in "exponential", "tricube", "epanechnikov":
         yield jobs.lwlr(Wavy(100 * K, 3, 100 * K), 0.4, kernel, **gpu)

@@ -93,7 +93,7 @@ def glum():
     return model(family="normal", alpha=0, drop_first=True)
 
 
-def torch_normal_equation(d):
+def torch_normal_equation(d, alpha=0.0):
     """Centre, multiply and solve. Host arrays are first moved by `cupy.asarray`."""
     torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
     if not torch.cuda.is_available():
@@ -103,7 +103,9 @@ def torch_normal_equation(d):
         X, y = (torch.from_dlpack(cupy.asarray(a)) for a in (d.X, d.y))
         mean, level = X.mean(0), y.mean()
         A = X - mean
-        coef = torch.linalg.solve(A.T @ A, A.T @ (y - level))
+        gram = A.T @ A
+        gram.diagonal().add_(alpha)
+        coef = torch.linalg.solve(gram, A.T @ (y - level))
         return coef, level - mean @ coef
 
     return Timed(solve, lambda result: linear_answer(*(part.cpu().numpy() for part in result), d))
