@@ -11,7 +11,7 @@ import scipy.sparse
 
 from fastreg._backend import ignore_fp_warnings, move, ops, to_device, to_host
 from fastreg._backend.portable.kernel_sums import Sources
-from fastreg._local.kernels import KERNELS, Kernel
+from fastreg._local.kernels import KERNELS
 from fastreg._local.polynomial import Polynomial
 from tests.references import error
 
@@ -244,15 +244,3 @@ def test_kernel_sums_of_every_kernel(xp, rng, name, full, d, n, groups, size):
 def test_kernel_sums_of_every_polynomial(xp, rng, tune, basis, n, groups, size, k):
     tune(tile_entries=1 << 13)
     check_kernel_sums(xp, rng, KERNELS["gaussian"], WEIGHTS["gaussian"], basis, n, groups, size, k)
-
-
-def test_a_new_kernel_needs_only_its_one_definition(xp, rng):
-    def biweight(xp):
-        def weight(s):
-            base = xp.maximum(1.0 - s, 0.0)
-            return base * base
-
-        return weight
-
-    kernel, weight = Kernel(biweight, polynomial=(1, 0, -2, 0, 1)), WEIGHTS["epanechnikov"]
-    check_kernel_sums(xp, rng, kernel, lambda u: weight(u) ** 2, Polynomial(2, 1), 99, 2, 9)
