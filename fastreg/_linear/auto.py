@@ -1,6 +1,6 @@
 """The table of solvers, and the choice that `solver="auto"` makes among them.
 
-To add a solver, write a function like `_by_qr` and enter it in `SOLVERS`.
+To add a solver, write a function like `_by_cg` and enter it in `SOLVERS`.
 
 "auto" solves directly, unless conjugate gradients (CG) should finish sooner. How many steps CG will
 need is unknown beforehand. So it gets the time that a direct solve would take, and gives up as soon
@@ -9,6 +9,7 @@ as its rate of convergence shows that this will not be enough.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from .._backend import HOST
 from .._data import Rows
@@ -37,16 +38,6 @@ DENSIFIED_COST = 1.5  # of a Gram matrix of sparse blocks made dense, relative t
 DUAL_PASSES = 4  # the passes over X that the dual form takes, besides its Gram matrix
 
 
-def _by_normal_equation(
-    problem: LeastSquaresProblem, alpha: float, for_inference: bool
-) -> LinearFit:
-    return direct.solve(problem, alpha, "normal", for_inference)
-
-
-def _by_qr(problem: LeastSquaresProblem, alpha: float, for_inference: bool) -> LinearFit:
-    return direct.solve(problem, alpha, "qr")
-
-
 def _by_cg(problem: LeastSquaresProblem, alpha: float, for_inference: bool) -> LinearFit:
     return driver.result(driver.descend(problem, alpha, CG, aim=CG_AIM))
 
@@ -55,14 +46,14 @@ def _by_quickest(problem: LeastSquaresProblem, alpha: float, for_inference: bool
     rows, tuning = problem.rows, problem.rows.device.tuning
     size = direct.gram_size(rows)
     if size <= tuning.always_direct_size:
-        return direct.solve(problem, alpha, "auto", for_inference)
+        return direct.solve(problem, alpha, for_inference)
     if not direct.fits_in_memory(size, rows.device):
         return _by_cg(problem, alpha, for_inference)
 
     max_features = tuning.sparse_inference_features if rows.is_sparse else tuning.inference_features
     needs_factor = for_inference and rows.n_features <= max_features
     if needs_factor or (budget := steps_per_direct_solve(problem)) <= _fewest_steps(rows):
-        return direct.solve(problem, alpha, "auto", for_inference)
+        return direct.solve(problem, alpha, for_inference)
 
     measured = measure_columns(problem, alpha)
     J = Objective(NormalEquation(measured, alpha))
@@ -71,14 +62,14 @@ def _by_quickest(problem: LeastSquaresProblem, alpha: float, for_inference: bool
     )
     if descent.is_within_tolerance:
         return driver.result(descent)
-    return direct.solve(problem, alpha, "auto", for_inference, measured)
+    return direct.solve(problem, alpha, for_inference, known=measured)
 
 
 # Each value of the `solver` parameter, with its function of (problem, alpha, for_inference).
 SOLVERS: dict[str, Callable[[LeastSquaresProblem, float, bool], LinearFit]] = {
     "auto": _by_quickest,
-    "normal": _by_normal_equation,
-    "qr": _by_qr,
+    "normal": partial(direct.solve, solver="normal"),
+    "qr": partial(direct.solve, solver="qr"),
     "cg": _by_cg,
 }
 

@@ -23,8 +23,8 @@ ALWAYS_FREE_BYTES = 1 << 26  # a smaller solve does not spend time asking how mu
 def solve(
     problem: LeastSquaresProblem,
     alpha: float,
-    solver: str = "auto",
     for_inference: bool = False,
+    solver: str = "auto",
     known: Measurements | None = None,
 ) -> LinearFit:
     """Solve by the dual form if the data is wide, and else by `solver`.
@@ -38,20 +38,17 @@ def solve(
     if solver == "qr":
         require_memory(rows.n_features, rows.device, QR_COPIES)
         return qr.solve(qr.by_householder(problem), alpha)
-    return solve_normal(problem, alpha, for_inference, solver == "auto", known)
+    require_memory(rows.n_features, rows.device)
+    fit = mixed_precision.solve(problem, alpha, for_inference) if solver == "auto" else None
+    return fit or normal_equation.solve(problem, alpha, for_inference, known)
 
 
 def solve_normal(
-    problem: LeastSquaresProblem,
-    alpha: float,
-    for_inference: bool = False,
-    may_reduce_precision: bool = False,
-    known: Measurements | None = None,
+    problem: LeastSquaresProblem, alpha: float, known: Measurements | None = None
 ) -> LinearFit:
-    """Solve the normal equation, whatever the shape of the data."""
+    """Solve the normal equation in float64, whatever the shape of the data."""
     require_memory(problem.rows.n_features, problem.rows.device)
-    fit = mixed_precision.solve(problem, alpha, for_inference) if may_reduce_precision else None
-    return fit or normal_equation.solve(problem, alpha, for_inference, known)
+    return normal_equation.solve(problem, alpha, known=known)
 
 
 def solve_dual(

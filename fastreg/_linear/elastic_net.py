@@ -39,9 +39,10 @@ def preparing(rows: Rows) -> AbstractContextManager[Any]:
     return rows.preparing_for(min(rows.n_features, rows.device.tuning.always_direct_size))
 
 
-def measure(problem: LeastSquaresProblem, steps: float = FULL_GRAM_BUDGET) -> Measurements:
-    """The first pass. It forms the Gram matrix if that costs no more than `steps` steps."""
-    return (measure_gram if auto.suits_gram(problem, steps) else measure_columns)(problem, 0.0)
+def measure(problem: LeastSquaresProblem) -> Measurements:
+    """The first pass. It forms the Gram matrix if that is within `FULL_GRAM_BUDGET`."""
+    uses_gram = auto.suits_gram(problem, FULL_GRAM_BUDGET)
+    return (measure_gram if uses_gram else measure_columns)(problem, 0.0)
 
 
 def fit(

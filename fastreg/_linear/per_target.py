@@ -129,5 +129,5 @@ def _solve_directly(
         B = DualEquation(measure_columns(problem, max(alphas)))
         return replace(from_dual(B, alphas), qr_factor=direct.wide_factor(B.problem))
     if solver == "qr":
-        return from_factor(direct.solve(problem, min(alphas), solver), alphas)
+        return from_factor(direct.solve(problem, min(alphas), solver="qr"), alphas)
     return from_gram(measure_gram(problem, max(alphas)), alphas)

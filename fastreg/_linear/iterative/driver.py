@@ -123,7 +123,7 @@ def _after_newton_step(descent: Descent, problem: LeastSquaresProblem, alpha: fl
     """The fit after θ ← θ - H⁻¹∇J(θ). J is quadratic, so that is the direct solution."""
     J, rows = descent.J, problem.rows
     known = None if J.is_reduced else J.equation.measured
-    exact = direct.solve(problem, alpha, "normal", known=known)
+    exact = direct.solve(problem, alpha, solver="normal", known=known)
     theta = J.scaling.theta_of(exact.coef, J.problem)
     before, after = (descent.theta, descent.gradient), (theta, J.gradient(theta))
     (sums,) = measure_steps(before, [after], descent.b)
