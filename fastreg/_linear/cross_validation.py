@@ -5,8 +5,6 @@ sum of squares of a fit v = [intercept, slopes, -1] is v'Gv. Where either subtra
 many digits, that quantity is summed over the rows instead. Without Gram matrices, all of them are.
 """
 
-import copy
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +13,6 @@ from .._backend import HOST, Array, device_of, fetch, move, ops
 from .._backend.arrays import spans
 from .._data import ArrayRows, Block, reduce_pieces, subsets
 from .._data.missing import NoWeightError
-from .._data.rows import add
 from .._data.subsets import Subset
 from . import coordinates
 from .preprocessing import Preprocessor
@@ -174,8 +171,8 @@ class CrossValidation:
         """Keep the Gram matrices of the first held-out sets, and return that of all rows."""
         tests = [split.test for split in self.splits[: self._folds_per_pass]]
         if self._is_partition and len(tests) == len(self.splits):
-            self._first_grams = grams = _grams(problem, tests)
-            total = functools.reduce(add, grams[1:], copy.deepcopy(grams[0]))
+            self._first_grams = _grams(problem, tests)
+            total = GramStats(*map(sum, zip(*self._first_grams, strict=True)))
         else:
             total, *self._first_grams = _grams(problem, [slice(0, problem.rows.n_rows), *tests])
         self._total = total

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .._backend import namespace
+from .._backend import HOST, namespace
 from .._backend.arrays import submatrix
 from .._data import ArrayRows, MappedRows, Rows
 from . import auto, direct, dual, qr
@@ -34,9 +34,7 @@ def solve_each_alpha(
         coef = xp.concat([fit.intercept[None, :], fit.coef])
         parts.append(submatrix(coef, None, targets) if coef.shape[1] == len(alphas) else coef)
     order = [j for targets in groups.values() for j in targets]
-    coef = submatrix(
-        xp.concat(parts, axis=1), None, sorted(range(len(order)), key=order.__getitem__)
-    )
+    coef = submatrix(xp.concat(parts, axis=1), None, HOST.xp.argsort(order).tolist())
     return LinearFit(
         coef[1:, :],
         coef[0, :],

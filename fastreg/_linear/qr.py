@@ -6,13 +6,13 @@ triangles, and factorise the stack. Ridge appends the rows √α·I to R.
 """
 
 import math
-import operator
 from dataclasses import replace
 
 from .._backend import Array, device_of, fetch, ops
 from .._backend.arrays import column_norms
 from .._data import Block, reduce_pieces
 from .._data.checks import largest_values, require_weight
+from .._data.rows import add
 from .accuracy import ill_conditioned_qr
 from .accuracy.error_bounds import QR_LIKE_INFLATION
 from .equation import NormalEquation
@@ -135,8 +135,7 @@ def _stack(a: CompressedRows, b: CompressedRows) -> CompressedRows:
     Xy = device_of(a.Xy).xp.concat([a.Xy, b.Xy])
     if Xy.shape[0] > MAX_STACK_HEIGHT * Xy.shape[1]:
         Xy = ops.triangular_factor(Xy)
-    counts = RowCounts(*map(operator.add, a.counts, b.counts))
-    return CompressedRows(Xy, counts, a.totals + b.totals, a.merges + b.merges)
+    return CompressedRows(Xy, add(a.counts, b.counts), a.totals + b.totals, a.merges + b.merges)
 
 
 def from_cholesky(equation: NormalEquation, factor: Factor) -> QRFactor:

@@ -5,9 +5,8 @@ other, is that of both sets of rows.
 """
 
 from dataclasses import replace
-from typing import Any
 
-from .._backend import Array, device_of, move, ops
+from .._backend import HOST, Array, device_of, move, ops
 from .._backend.arrays import column_norms
 from .._data import ArrayRows
 from . import qr
@@ -62,7 +61,7 @@ def merge(a: QRFactor, b: QRFactor) -> QRFactor:
         y_shift=a.y_shift,
         n_rows=a.n_rows + b.n_rows,
         log_weights=a.log_weights + b.log_weights,
-        precision=_coarser_precision(a.precision, b.precision),
+        precision=HOST.xp.maximum(a.precision, b.precision).tolist(),  # a float or a list
         alpha=a.alpha + b.alpha,
         merges=a.merges + b.merges,
         total_weight=_sum_if_known(a.total_weight, b.total_weight),
@@ -84,12 +83,3 @@ def _merged_means(a: QRFactor, b: QRFactor) -> Array | None:
     if a.means is None or b.means is None or not (a.total_weight and b.total_weight):
         return None
     return a.means + (b.means - a.means) * (b.total_weight / (a.total_weight + b.total_weight))
-
-
-def _coarser_precision(a: Any, b: Any) -> Any:
-    """Return the larger machine epsilon. Either may be a float or a list with one a feature."""
-    if isinstance(a, float) and isinstance(b, float):
-        return max(a, b)
-    a = a if isinstance(a, list) else [a] * len(b)
-    b = b if isinstance(b, list) else [b] * len(a)
-    return list(map(max, a, b))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._backend import Array, device_of, namespace, ops
+from .._backend import HOST, Array, device_of, namespace, ops
 from . import dual
 from .accuracy.rank_revealing import factorize
 from .dual_equation import DualEquation
@@ -62,9 +62,7 @@ def grid(
         min(max(2 * math.log10(end) + math.log10(margin), -MAX_EXPONENT), MAX_EXPONENT)
         for end, margin in zip(ends, margins, strict=True)
     )
-    return device.floats(
-        [10 ** (low + (high - low) * i / (GRID_SIZE - 1)) for i in range(GRID_SIZE)]
-    )
+    return device.floats(HOST.xp.logspace(low, high, GRID_SIZE))
 
 
 def of_tall(

@@ -13,7 +13,7 @@ So the factorisation goes in rounds, like block Gram-Schmidt with reorthogonalis
 
 from typing import NamedTuple
 
-from ..._backend import Array, device_of, fetch, ops
+from ..._backend import HOST, Array, device_of, fetch, ops
 from ..._backend.arrays import TINY, column_norms, ratio, submatrix
 from ..equation import Equation
 from ..factor import Factor, is_more_than_noise, is_resolved, solve_cholesky
@@ -133,7 +133,7 @@ class _Factorization:
         is_weak = (at_most <= NOISE_MARGIN * input_noise**2) & ~is_null
         is_weak &= squares > significance.RESOLVED_SHARE * measured_squares
 
-        gone = [i for i in range(m) if is_null[i]]
+        gone = HOST.xp.flatnonzero(is_null).tolist()
         self.exactly_null.update(terms[i] for i in gone)
         only_weak_remain = is_weak.any() and (is_null | is_weak).all()
         if is_last_round or (only_weak_remain and not self._admit_weak(pending, is_weak)):
@@ -144,7 +144,7 @@ class _Factorization:
 
     def _admit_weak(self, pending: _Pending, is_weak: Array) -> bool:
         """Let the next round take the weak residuals that explain y. Return whether any does."""
-        at = [i for i in range(len(pending.terms)) if is_weak[i]]
+        at = HOST.xp.flatnonzero(is_weak).tolist()
         return self.weak.admit(
             V=submatrix(pending.V, None, at),
             terms=[pending.terms[i] for i in at],
@@ -164,8 +164,7 @@ class _Factorization:
         null = self._null_without_noise(R, null_noise)
         # A dropped term is minus the combination of kept ones in its null direction.
         root = xp.concat([R, -R @ submatrix(null, self.kept)], axis=1)
-        order = self.kept + self.dropped
-        root = submatrix(root, None, sorted(range(len(order)), key=order.__getitem__))
+        root = submatrix(root, None, HOST.xp.argsort(self.kept + self.dropped).tolist())
         return Factor(
             self.basis, null, root, self.coef, self.rss, self.last_step, noise, null_noise
         )
