@@ -34,7 +34,7 @@ def sandwich(fit: SolvedFit, rows: Rows, labels: LabelSource) -> Sandwich:
     total = total.joined()
     cells, sums = total.cells[0], total.sums[0]
     cell_sizes = to_host(sums[:, 0])
-    require_matching_sums(fit, rows, CheckSums(None, squares, cell_sizes.sum()))
+    require_matching_sums(fit, rows, CheckSums(fit.rank, squares, cell_sizes.sum()))
     ways = cells.clusters(cell_sizes > 0)
     scores = xp.concat([sums[:, 1 + j * p : 1 + (j + 1) * p] @ fit.basis for j in range(k)], axis=1)
 

@@ -8,18 +8,13 @@ in L + 1 - |i - j| of its positions. So the meat equals Σ v v' / (L + 1) over t
 the scores, which takes one matrix product, whatever L is.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
 from ..._backend import Array, device_of, namespace
 from ..._data import Block, Rows
-from .residuals import (
-    CheckSums,
-    RowResiduals,
-    require_matching_sums,
-    scaled_residuals,
-    sum_over_rows,
-)
+from .residuals import RowResiduals, checked_sums
 from .sandwich import Sandwich, outer_products
 from .solved_fit import SolvedFit
 
@@ -38,10 +33,9 @@ def sandwich(fit: SolvedFit, rows: Rows, lags: int | None) -> Sandwich:
             f"lags={lags} reaches beyond the {fit.n_rows} rows that count. Use far fewer lags "
             f"than rows, or leave lags out for the default, {default_lags(fit.n_rows)}."
         )
-    device, k = device_of(fit.matrix), rows.n_targets
+    k = rows.n_targets
     size = k * fit.rank * (fit.rank + 2 * lags)
-    moving, sums = sum_over_rows(rows, _block_sums, fit, lags, to=device, result_size=size)
-    require_matching_sums(fit, rows, sums)
+    (moving,) = checked_sums(rows, functools.partial(_block_sums, lags), fit, result_size=size)
     meat = moving.meat + outer_products(moving.overhanging, k)
     return Sandwich("HAC", meat / (lags + 1 if fit.df > 0 else math.nan), lags=lags)
 
@@ -69,16 +63,13 @@ class MovingSums:
         return MovingSums.of(sums, lags, self.meat.shape[0], self.meat + later.meat)
 
 
-def _block_sums(
-    block: Block, measured: RowResiduals, fit: SolvedFit, lags: int
-) -> tuple[MovingSums, CheckSums]:
-    U, e = measured.U, scaled_residuals(fit, measured.residuals, measured.root_w)
+def _block_sums(lags: int, block: Block, measured: RowResiduals, e: Array) -> tuple[MovingSums]:
+    U = measured.U
     (m, r), k = U.shape, e.shape[1]
     scores = namespace(U).reshape(e[:, :, None] * U[:, None, :], (m, k * r))
     if block.w is not None:
         scores = scores[block.w > 0]
-    moving = MovingSums.of(_window_sums(scores, lags), lags, k)
-    return moving, CheckSums.of(block, measured.leverage, e)
+    return (MovingSums.of(_window_sums(scores, lags), lags, k),)
 
 
 def _window_sums(scores: Array, lags: int) -> Array:

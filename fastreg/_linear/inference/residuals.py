@@ -38,14 +38,9 @@ class RowResiduals(NamedTuple):
 class CheckSums:
     """Sums over rows whose totals the fit already knows, so that other data can be told apart."""
 
-    leverage: Any  # adds up to the rank; None if it was not measured
+    leverage: Any  # adds up to the rank
     squares: Array  # (k,): of the scaled residuals; each adds up to 1
     n_rows: Any  # those of positive weight
-
-    @classmethod
-    def of(cls, block: Block, leverage: Array, scaled: Array) -> "CheckSums":
-        total = namespace(leverage).sum(leverage)
-        return cls(total, ops.column_dots(scaled, scaled), count_rows(block)[0])
 
     def __add__(self, other: "CheckSums") -> "CheckSums":
         return CheckSums(
@@ -73,22 +68,21 @@ def sum_over_rows(
     rows: Rows,
     function: Callable[..., tuple[Any, ...]],
     fit: SolvedFit,
-    *arguments: Any,
     to: Device,
     result_size: int = 0,
 ) -> Any:
-    """Add up function(block, its `RowResiduals`, fit, *arguments) in one pass over the rows."""
+    """Add up function(block, its `RowResiduals`, fit) in one pass over the rows."""
     V = namespace(fit.matrix).concat([fit.basis, -fit.coef], axis=1)
     on_block = functools.partial(_measure_and_call, function)
     return coordinates.reduce(
-        rows, on_block, fit, V, *arguments, width=V.shape[1], to=to, result_size=result_size
+        rows, on_block, fit, V, width=V.shape[1], to=to, result_size=result_size
     )
 
 
 def _measure_and_call(
-    function: Callable[..., tuple[Any, ...]], block: Block, fit: SolvedFit, V: Array, *more: Any
+    function: Callable[..., tuple[Any, ...]], block: Block, fit: SolvedFit, V: Array
 ) -> tuple[Any, ...]:
-    return function(block, measure(block, fit, V), fit, *more)
+    return function(block, measure(block, fit, V), fit)
 
 
 def scaled_residuals(fit: SolvedFit, residuals: Array, root_w: Array) -> Array:
@@ -107,8 +101,7 @@ def wrong_data_error(evidence: str) -> ValueError:
 
 def require_matching_sums(fit: SolvedFit, rows: Rows, sums: CheckSums) -> None:
     """Raise an error unless the sums over `rows` are those of the fit."""
-    xp, n_rows = namespace(sums.squares), int(sums.n_rows)
-    leverage = float(fit.rank if sums.leverage is None else sums.leverage)
+    xp, n_rows, leverage = namespace(sums.squares), int(sums.n_rows), float(sums.leverage)
     if not (math.isfinite(leverage) and xp.all(xp.isfinite(sums.squares))):
         largest_values(rows)  # raises an error that names any NaN or infinity in the rows
     if n_rows != fit.n_rows:
@@ -120,12 +113,28 @@ def require_matching_sums(fit: SolvedFit, rows: Rows, sums: CheckSums) -> None:
         raise wrong_data_error("its residuals or leverages do not add up to the fit's")
 
 
+def checked_sums(
+    rows: Rows, function: Callable[..., tuple[Any, ...]], fit: SolvedFit, result_size: int = 0
+) -> list[Any]:
+    """Add up function(block, its `RowResiduals`, its `scaled_residuals`) in one pass.
+
+    Raise an error unless `rows` are all the rows of the fit.
+    """
+    on_block, device = functools.partial(_with_check_sums, function), device_of(fit.matrix)
+    checks, *sums = sum_over_rows(rows, on_block, fit, to=device, result_size=result_size)
+    require_matching_sums(fit, rows, checks)
+    return sums
+
+
+def _with_check_sums(
+    function: Callable[..., tuple[Any, ...]], block: Block, measured: RowResiduals, fit: SolvedFit
+) -> tuple[Any, ...]:
+    e = scaled_residuals(fit, measured.residuals, measured.root_w)
+    leverage = namespace(e).sum(measured.leverage)
+    checks = CheckSums(leverage, ops.column_dots(e, e), count_rows(block)[0])
+    return checks, *function(block, measured, e)
+
+
 def require_same_rows(fit: SolvedFit, rows: Rows) -> None:
     """Raise an error unless `rows` are all the rows of the fit. It takes one pass."""
-    (sums,) = sum_over_rows(rows, _check_sums, fit, to=device_of(fit.matrix))
-    require_matching_sums(fit, rows, sums)
-
-
-def _check_sums(block: Block, measured: RowResiduals, fit: SolvedFit) -> tuple[CheckSums]:
-    scaled = scaled_residuals(fit, measured.residuals, measured.root_w)
-    return (CheckSums.of(block, measured.leverage, scaled),)
+    checked_sums(rows, lambda *_: (), fit)

@@ -5,18 +5,13 @@ leverages h. HC0 is White's (1980), with power 0. HC1 multiplies it by n / (n - 
 HC3 have the powers 1 and 2 (MacKinnon and White, 1985).
 """
 
+import functools
 import math
 
-from ..._backend import Array, device_of, namespace, ops
+from ..._backend import Array, namespace, ops
 from ..._backend.arrays import ratio
 from ..._data import Block, Rows
-from .residuals import (
-    CheckSums,
-    RowResiduals,
-    require_matching_sums,
-    scaled_residuals,
-    sum_over_rows,
-)
+from .residuals import RowResiduals, checked_sums
 from .sandwich import Sandwich
 from .solved_fit import SolvedFit
 
@@ -25,11 +20,8 @@ HC_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 def sandwich(fit: SolvedFit, rows: Rows, kind: str) -> Sandwich:
     """The covariance named by a key of `HC_POWERS`, from one pass over the training rows."""
-    device, size = device_of(fit.matrix), rows.n_targets * fit.rank**2
-    meat, unknown, sums = sum_over_rows(
-        rows, _block_sums, fit, HC_POWERS[kind], to=device, result_size=size
-    )
-    require_matching_sums(fit, rows, sums)
+    on_block = functools.partial(_block_sums, HC_POWERS[kind])
+    meat, unknown = checked_sums(rows, on_block, fit, result_size=rows.n_targets * fit.rank**2)
     if fit.df <= 0:
         meat = meat * math.nan
     elif kind == "HC1":
@@ -37,12 +29,9 @@ def sandwich(fit: SolvedFit, rows: Rows, kind: str) -> Sandwich:
     return Sandwich(kind, meat, unknown=None if type(unknown) is float else unknown)
 
 
-def _block_sums(
-    block: Block, measured: RowResiduals, fit: SolvedFit, power: int
-) -> tuple[Array, Array, CheckSums]:
-    """The block's part of `Sandwich.meat`, of `Sandwich.unknown` (0.0 if none), and the checks."""
+def _block_sums(power: int, _: Block, measured: RowResiduals, e: Array) -> tuple[Array, Array]:
+    """The block's part of `Sandwich.meat`, and of `Sandwich.unknown` (0.0 if none)."""
     xp, U = namespace(measured.U), measured.U
-    e = scaled_residuals(fit, measured.residuals, measured.root_w)
     inflated, unknown = e, 0.0
     if power:
         inflated = ratio(e, measured.one_minus_leverage ** (power / 2))
@@ -50,4 +39,4 @@ def _block_sums(
         if xp.any(has_full_leverage):
             unknown = ops.self_product(U[has_full_leverage])
     meat = xp.stack([ops.self_product(U * inflated[:, j : j + 1]) for j in range(e.shape[1])])
-    return meat, unknown, CheckSums.of(block, measured.leverage, e)
+    return meat, unknown
