@@ -48,5 +48,5 @@ def combine(
 ) -> tuple[Array, Array | None]:
     """Return [1, X - shift] @ V with y added to its last k columns, and a column of √w or None."""
     loaded = preprocessor.load(block)
-    P = preprocessor.combine(loaded, V, preprocessor.offsets(V), k)
+    P = preprocessor.combine(loaded, V, k)
     return P, None if loaded.w is None else namespace(loaded.w).sqrt(loaded.w)[:, None]

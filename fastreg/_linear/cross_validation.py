@@ -107,7 +107,7 @@ def _sums_from_rows(block: Block, preprocessor: Preprocessor, V: Array) -> _Held
         _, Y, w = loaded = preprocessor.load(piece)
         device, (m, k) = device_of(Y), Y.shape
         Y = ops.as_float64(Y) - preprocessor.y_shift
-        P = preprocessor.combine(loaded, V, preprocessor.offsets(V), 0)
+        P = preprocessor.combine(loaded, V)
         errors = device.xp.reshape(device.xp.reshape(P, (m, -1, k)) + Y[:, None, :], (m, -1))
         w = device.ones(m) if w is None else w
         return _HeldOutSums(

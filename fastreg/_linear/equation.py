@@ -112,7 +112,7 @@ def _block_products(
 
     def on_piece(piece: Block) -> tuple[Array, ...]:
         loaded = preprocessor.load(piece)
-        P = preprocessor.combine(loaded, V, offsets, k)
+        P = preprocessor.combine(loaded, V, k, offsets)
         WP = P if loaded.w is None else P * loaded.w[:, None]
         PtP, squares = P[:, :m].T @ WP, ops.column_dots(P[:, m:], WP[:, m:])
         return ops.column_sums(WP), ops.transposed_times(loaded.X, WP), PtP, squares

@@ -79,10 +79,10 @@ class Preprocessor:
         is_in_X = self.subtract or not self.is_shifted
         return V[0, :] if is_in_X else V[0, :] - self.shift @ V[1:, :]
 
-    def combine(self, loaded: Block, V: Array, offsets: Array, k: int) -> Array:
+    def combine(self, loaded: Block, V: Array, k: int = 0, offsets: Array = None) -> Array:
         """Return P = A @ V, with the targets added to its last k columns."""
         P = ops.times(loaded.X, V[1:, :])
-        P += offsets
+        P += self.offsets(V) if offsets is None else offsets
         if k:
             P[:, V.shape[1] - k :] += ops.as_float64(loaded.Y) - self.y_shift
         return P

@@ -263,6 +263,13 @@ def _block_column_stats(block: Block, preprocessor: Preprocessor) -> ColumnStats
     )
 
 
+def block_rss(block: Block, preprocessor: Preprocessor, coef: Array) -> tuple[Array]:
+    """Return each target's weighted sum of squared residuals, for `coef` of shape (1 + d, k)."""
+    loaded = preprocessor.load(block)
+    r = preprocessor.combine(loaded, -coef, coef.shape[1])
+    return (ops.column_dots(r, r if loaded.w is None else r * loaded.w[:, None]),)
+
+
 @fused
 def _count_and_log(xp: Any, w: Array) -> tuple[Array, Array]:
     return xp.sign(w), xp.log(xp.where(w > 0, w, 1.0))

@@ -112,9 +112,9 @@ def _block_sums(block: Block, fit: SolvedFit, n_cells: int) -> tuple[Array, Arra
     """
     device, k = device_of(block.Y), block.Y.shape[1] - 1
     xp, preprocessor = device.xp, fit.preprocessor(is_sparse(block.X))
-    loaded, V = preprocessor.load(block._replace(Y=block.Y[:, :k])), -fit.coef
+    loaded = preprocessor.load(block._replace(Y=block.Y[:, :k]))
     root_w = device.ones((block.Y.shape[0], 1)) if block.w is None else xp.sqrt(block.w)[:, None]
-    e = scaled_residuals(fit, preprocessor.combine(loaded, V, preprocessor.offsets(V), k), root_w)
+    e = scaled_residuals(fit, preprocessor.combine(loaded, -fit.coef, k), root_w)
 
     codes, weighted = xp.astype(block.Y[:, k], xp.int64), root_w * e
     X = ops.as_csr(loaded.X) if is_sparse(loaded.X) else loaded.X

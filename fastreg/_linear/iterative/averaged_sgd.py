@@ -15,7 +15,7 @@ from ..._data import ArrayRows, Block
 from ..equation import NormalEquation
 from ..preprocessing import MILD_OFFSET, Preprocessor, Units
 from ..result import LinearFit
-from ..statistics import Measurements, rounding_noise
+from ..statistics import Measurements, block_rss, rounding_noise
 from .objective import Objective, largest_eigenvalue
 from .sgd_state import ROWS_PER_STEP, SGDState
 from .svrg import automatic_batch_size
@@ -81,24 +81,18 @@ def _units(state: SGDState, J: Objective) -> tuple[Units, bool]:
     return Units(sizes[:d], sizes[d:-1], sizes[-1:]), extreme
 
 
-def _weighted(batch: Block, preprocessor: Preprocessor, slopes: Array, k: int) -> tuple[Array, ...]:
-    """The loaded X, then P = (X - shift) @ slopes with k targets added to it, and WP."""
-    loaded, xp = preprocessor.load(batch), namespace(slopes)
-    V = xp.concat([xp.zeros_like(slopes[:1, :]), slopes])
-    P = preprocessor.combine(loaded, V, preprocessor.offsets(V), k)
-    return loaded.X, P, P if loaded.w is None else P * loaded.w[:, None]
-
-
 def _products(batch: Block, preprocessor: Preprocessor, slopes: Array, k: int) -> Array:
-    """(X - shift)'WP, for the P of `_weighted`."""
-    X, _, WP = _weighted(batch, preprocessor, slopes, k)
-    return preprocessor.term_products(ops.column_sums(WP), ops.transposed_times(X, WP))[1:, :]
+    """(X - shift)'WP, for P = (X - shift) @ slopes with k targets added to it."""
+    loaded = preprocessor.load(batch)
+    P = preprocessor.combine(loaded, _with_zero_intercept(slopes), k)
+    WP = P if loaded.w is None else P * loaded.w[:, None]
+    XtP = ops.transposed_times(loaded.X, WP)
+    return preprocessor.term_products(ops.column_sums(WP), XtP)[1:, :]
 
 
-def _squares(block: Block, preprocessor: Preprocessor, slopes: Array) -> tuple[Array]:
-    """Each target's weighted sum of squared residuals."""
-    _, residuals, weighted = _weighted(block, preprocessor, -slopes, slopes.shape[1])
-    return (ops.column_dots(residuals, weighted),)
+def _with_zero_intercept(slopes: Array) -> Array:
+    xp = namespace(slopes)
+    return xp.concat([xp.zeros_like(slopes[:1, :]), slopes])
 
 
 class NewRows:
@@ -133,10 +127,10 @@ class NewRows:
     def loss(self, slopes: Array) -> Array:
         """J on the new rows, as an array of one entry, for slopes in the data's units."""
         rows, units, slopes = self.rows, self.units, self.in_units(slopes)
-        (squares,) = rows.reduce(_squares, self.preprocessor, slopes, to=rows.device)
-        losses = squares * (units.w / self.own.weight) + ops.column_dots(
-            slopes, self.penalty * slopes
-        )
+        coef = _with_zero_intercept(slopes)
+        (squares,) = rows.reduce(block_rss, self.preprocessor, coef, to=rows.device)
+        penalties = ops.column_dots(slopes, self.penalty * slopes)
+        losses = squares * (units.w / self.own.weight) + penalties
         return rows.device.xp.sum(losses * units.y * units.y, keepdims=True) / 2
 
 

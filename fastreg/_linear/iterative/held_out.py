@@ -1,20 +1,12 @@
 """The loss on held-out rows: from their Gram matrix where that is cheap and accurate."""
 
 from ..._backend import HOST, Array, fetch, move, ops
-from ..._data import Block, Rows
-from .. import coordinates
-from ..preprocessing import Preprocessor
+from ..._data import Rows
 from ..problem import LeastSquaresProblem
-from ..statistics import measure_columns, measure_gram
+from ..statistics import block_rss, measure_columns, measure_gram
 from .objective import Coefficients, passes_before_hessian
 
 MIN_LOSS_SHARE = 1e-6  # of the sums that cancel in it: a smaller loss keeps under nine digits
-
-
-def _squared_errors(block: Block, preprocessor: Preprocessor, V: Array) -> tuple[Array]:
-    errors, root = coordinates.combine(block, preprocessor, -V, V.shape[1])
-    errors = errors if root is None else errors * root
-    return (ops.column_dots(errors, errors),)
 
 
 class ValidationLoss:
@@ -35,7 +27,7 @@ class ValidationLoss:
         if squares is None:
             self.passes_left -= 1
             with problem.rows.preparing_for(None):
-                (squares,) = fetch(*problem.reduce(_squared_errors, V))
+                (squares,) = fetch(*problem.reduce(block_rss, V))
         if (units := problem.preprocessor.units) is not None:
             squares = squares * fetch(units.y)[0] ** 2
         return float(squares.sum()) / (2 * self.measured.weight)

@@ -202,8 +202,8 @@ def test_patience_keeps_the_best_model(xp, rng, hessian):
 
 @pytest.mark.parametrize("noise", [1.0, 1e-7])
 def test_held_out_rows_are_read_again_only_where_their_sums_cancel(rng, monkeypatch, noise):
-    passes, real = [], held_out._squared_errors
-    monkeypatch.setattr(held_out, "_squared_errors", lambda *a: passes.append(1) or real(*a))
+    passes, real = [], held_out.block_rss
+    monkeypatch.setattr(held_out, "block_rss", lambda *a: passes.append(1) or real(*a))
     X = rng.normal(size=(90, 3))
     y = X @ [1, 2, 3] + noise * rng.normal(size=90)
     model = GDRegressor(callback=(log := Log())).fit(X[:50], y[:50], validation=(X[50:], y[50:]))
