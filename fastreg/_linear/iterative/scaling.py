@@ -53,6 +53,7 @@ class Scaling(NamedTuple):
     factor: Array  # (d, 1); zero for a constant column
     offset: Array  # (d,): minus the mean of X as the preprocessor loads it
     penalty: Array  # (d, 1) or a float: on each unscaled slope
+    has_ones: bool = False  # whether `times_H` takes and gives a first row for the column of ones
 
     @classmethod
     def of(
@@ -60,11 +61,6 @@ class Scaling(NamedTuple):
     ) -> "Scaling":
         offset = -mean if preprocessor.subtract else -mean - preprocessor.shift
         return cls(mean, factor, offset, penalty)
-
-    @property
-    def n_intercept(self) -> int:
-        """1 if `times_H` takes and gives a first row for the column of ones."""
-        return 0
 
     def term_coefficients(
         self, theta: Array, measured: Measurements, add_y_mean: bool = False
@@ -95,20 +91,12 @@ class Scaling(NamedTuple):
         `gram_matmul` sums `block_gram_matmul` over those rows. `share` is their share of all
         rows, and so of the penalty.
         """
-        slopes = (V[1:, :] if self.n_intercept else V) * self.factor
+        slopes = (V[1:, :] if self.has_ones else V) * self.factor
         offsets = ops.times(self.offset[None, :], slopes)[0, :]
-        total, XtP = gram_matmul(slopes, offsets + V[0, :] if self.n_intercept else offsets)
+        total, XtP = gram_matmul(slopes, offsets + V[0, :] if self.has_ones else offsets)
         penalty = self.penalty if share == 1 else self.penalty * share
         HV = _assemble_HV(XtP, total, self.offset[:, None], penalty, slopes, self.factor, weight)
-        return namespace(V).concat([total[None, :] / weight, HV]) if self.n_intercept else HV
-
-
-class ScalingWithOnes(Scaling):
-    """For a θ whose first row is the intercept."""
-
-    @property
-    def n_intercept(self) -> int:
-        return 1
+        return namespace(V).concat([total[None, :] / weight, HV]) if self.has_ones else HV
 
 
 @fused

@@ -37,7 +37,7 @@ def _largest_row(block: Block, preprocessor: Preprocessor, scaling: Scaling) -> 
     X, _, w = preprocessor.load(block)
     mean, factors = -scaling.offset, scaling.factor[:, 0] ** 2
     squares = ops.squared(X) @ factors - 2 * ops.times(X, mean * factors) + (mean * mean) @ factors
-    squares = squares + 1 if scaling.n_intercept else squares
+    squares = squares + 1 if scaling.has_ones else squares
     return float(namespace(squares).max(squares if w is None else squares * w))
 
 

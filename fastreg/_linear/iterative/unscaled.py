@@ -6,7 +6,7 @@ from ..._backend import HOST, Array, fetch, move
 from ..equation import NormalEquation
 from ..statistics import SAFE_SQUARES
 from .objective import Coefficients, Objective
-from .scaling import ScalingWithOnes, feature_spreads
+from .scaling import feature_spreads
 
 
 class UnscaledObjective(Objective):
@@ -22,8 +22,7 @@ class UnscaledObjective(Objective):
         shift = self.problem.preprocessor.shift
         units = self.problem.term_units()[0][first:, None]
         offset = shift if self.problem.preprocessor.subtract else self.xp.zeros_like(shift)
-        scaling = self.scaling._replace(factor=units, offset=offset)
-        self.scaling = ScalingWithOnes(*scaling) if first else scaling
+        self.scaling = self.scaling._replace(factor=units, offset=offset, has_ones=bool(first))
         self.b = self._from_shifted(measured.Xty) / measured.weight
         self.at_zero = measured.yty / (2 * measured.weight)
         self.penalty_curvature = None

@@ -10,7 +10,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..._backend import Array, fetch, fused, ops
+from ..._backend import Array, fetch, fused, ops, to_host
 from ..._backend.arrays import TINY, plus_diagonal, ratio
 from ..._data import ArrayRows, MappedRows
 from ..gradient_descent import Cost
@@ -74,11 +74,11 @@ class LassoObjective:
         """H on the host, from the measurements that hold the Gram matrix."""
         assert measured.XtX is not None
         first = self.problem.n_intercept
-        XtX, (mean, factor, _, ridge) = fetch(measured.XtX[first:, first:], self.scaling)
-        H = XtX / self.weight - mean[:, None] * mean
-        H = plus_diagonal(H, ridge[:, 0] / self.weight)
-        H *= factor
-        H *= factor.T
+        XtX, scaling = fetch(measured.XtX[first:, first:], self.scaling)
+        H = XtX / self.weight - scaling.mean[:, None] * scaling.mean
+        H = plus_diagonal(H, scaling.penalty[:, 0] / self.weight)
+        H *= scaling.factor
+        H *= scaling.factor.T
         return H
 
     def violations(self, theta: Array, gradient: Array) -> Array:
@@ -107,7 +107,7 @@ class LassoObjective:
     def on_features(self, chosen: Array) -> "LassoObjective":
         """The objective of the chosen features alone, with all other coefficients held at zero."""
         problem, xp = self.problem, self.problem.device.xp
-        (indices,) = fetch(chosen)
+        indices, s = to_host(chosen), self.scaling
 
         def pick(A: Array) -> Array:
             return xp.take(A, chosen, axis=0)
@@ -120,7 +120,7 @@ class LassoObjective:
         return replace(
             self,
             problem=replace(problem, rows=rows, preprocessor=preprocessor),
-            scaling=Scaling(*map(pick, self.scaling)),
+            scaling=Scaling(pick(s.mean), pick(s.factor), pick(s.offset), pick(s.penalty)),
             b=pick(self.b),
             l1=pick(self.l1),
             measured=None,
