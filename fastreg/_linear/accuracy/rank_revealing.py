@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from ..._backend import HOST, Array, device_of, fetch, ops
 from ..._backend.arrays import TINY, column_norms, ratio, submatrix
-from ..equation import Equation
-from ..factor import Factor, is_more_than_noise, is_resolved, solve_cholesky
+from ..equation import Equation, NormalEquation
+from ..factor import Factor, is_more_than_noise, is_nearly_singular, is_resolved, solve_cholesky
 from . import significance
 from .weak_directions import WeakDirections, is_among, takes_part
 
@@ -48,6 +48,17 @@ def factorize_in_rounds(equation: Equation, limit: float) -> Factor:
             break
         pending = pending.select(remaining)
     return state.as_factor()
+
+
+def find_hidden_null(
+    equation: NormalEquation, factor: Factor, limit: float
+) -> tuple[NormalEquation, Factor] | None:
+    """If a tiny penalty hides collinear columns, return the equation without it, and its factor."""
+    if not (equation.alpha and is_nearly_singular(factor, equation.norms)):
+        return None
+    unpenalised = NormalEquation(equation.measured, 0.0)
+    found = factorize(unpenalised, limit)
+    return (unpenalised, found) if found.null.shape[1] else None
 
 
 class _Pending(NamedTuple):

@@ -16,9 +16,9 @@ from ..._data import Rows
 from .. import qr
 from ..accuracy import significance
 from ..accuracy.error_bounds import MAX_INFLATION
-from ..accuracy.rank_revealing import factorize
+from ..accuracy.rank_revealing import factorize, find_hidden_null
 from ..equation import NormalEquation
-from ..factor import Factor, is_nearly_singular, minimum_norm
+from ..factor import Factor, minimum_norm
 from ..gradient_descent import Cost
 from ..qr_factor import QRFactor
 from ..statistics import measure_gram
@@ -60,25 +60,6 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array) -> float:
     for _ in range(POWER_STEPS):
         V = times(ratio(V, ops.column_dots(V, V) ** 0.5))
     return float(ops.column_dots(V, V)[0]) ** 0.5
-
-
-def _matrix_and_factor(equation: NormalEquation) -> tuple[Array, NormalEquation, Factor]:
-    """The matrix to descend on, and an equation of the same rows with its factor.
-
-    Descent ignores that factor's null space, and `minimum_norm` decides there. If the penalty is
-    too small to resolve collinear columns, the factor is that of the equation without it.
-    """
-    xp, factor = equation.device.xp, factorize(equation, MAX_INFLATION)
-    if not (equation.alpha and is_nearly_singular(factor, equation.norms)):
-        return equation.matrix, equation, factor
-    unpenalised = NormalEquation(equation.measured, 0.0)
-    unpenalised_factor = factorize(unpenalised, MAX_INFLATION)
-    if not unpenalised_factor.null.shape[1]:
-        return equation.matrix, equation, factor
-    # The penalty then counts only for the part of the slopes that the least norm keeps.
-    root = xp.sqrt(equation.penalties)[:, None]
-    part = root * xp.linalg.qr(root * unpenalised_factor.null)[0]
-    return equation.matrix - part @ part.T, unpenalised, unpenalised_factor
 
 
 @fused
@@ -205,12 +186,22 @@ class Objective:
             )
 
     def _factorize(self) -> tuple[Array, Array]:
-        """Measure and factorise the equation's matrix, and return it with its null space."""
+        """Measure and factorise the equation. Return the matrix to descend on, and its null space.
+
+        Descent ignores that null space, and `minimum_norm` decides there. If the penalty is too
+        small to resolve collinear columns, the factor is that of the equation without it.
+        """
         alpha = self.equation.alpha
         self.equation = NormalEquation(measure_gram(self.problem, alpha, self.measured), alpha)
-        matrix, equation, found = _matrix_and_factor(self.equation)
-        self.factored = equation, found
-        return matrix, found.null
+        factor = factorize(self.equation, MAX_INFLATION)
+        unpenalised = find_hidden_null(self.equation, factor, MAX_INFLATION)
+        self.factored = unpenalised or (self.equation, factor)
+        matrix, null = self.equation.matrix, self.factored[1].null
+        if unpenalised:  # the penalty counts only for the part of the slopes of least norm
+            root = self.xp.sqrt(self.equation.penalties)[:, None]
+            part = root * self.xp.linalg.qr(root * null)[0]
+            matrix = matrix - part @ part.T
+        return matrix, null
 
     def store_hessian(self) -> None:
         """Form H, so that the same steps need no more passes, and learn its extreme eigenvalues."""
