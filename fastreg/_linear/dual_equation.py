@@ -40,7 +40,7 @@ class DualEquation:
         self.device, self.xp = self.problem.device, self.problem.device.xp
         units = preprocessor.units
         self.unit = None if units is None else float(units.x[0])  # wide data has one for all
-        self._columns = rows.columns()
+        self._columns, self._subtract = rows.columns(), preprocessor.subtract
 
         w = self.device.ones(rows.n_rows) if rows.w is None else to_device(rows.w, self.device)
         # The reflection maps √w onto the heaviest row, the pivot.
@@ -62,11 +62,8 @@ class DualEquation:
         if self.dominant is not None:
             self._add_dominant_columns(self.dominant)
         self.Xty, self.yty = self.matrix[:, :0], self.norms[:0]
-
-    @property
-    def arithmetic_noise(self) -> Array:
-        """All of `noise`. Any further direction fits one more row exactly, so y is no evidence."""
-        return self.noise
+        # Any further direction fits one more row exactly, so y is no evidence for it.
+        self.arithmetic_noise = self.noise
 
     def residuals(self, rss: Array, rank: int) -> Residuals:
         return Residuals(to_host(rss), 0)
@@ -128,9 +125,8 @@ class DualEquation:
 
     def transposed_times(self, a: Array) -> Array:
         """Return B'a, of shape (d, k)."""
-        subtract = self.problem.preprocessor.subtract
         slopes = self._columns_as_rows().map(
-            lambda block, a: ops.transposed_times(self._load(block, subtract), a),
+            lambda block, a: ops.transposed_times(self._load(block, self._subtract), a),
             self.centre_transposed(a),
         )
         slopes = to_device(slopes, self.device)
@@ -143,10 +139,9 @@ class DualEquation:
 
     def times(self, slopes: Array) -> Array:
         """Return B @ slopes."""
-        subtract = self.problem.preprocessor.subtract
         others = slopes if self.dominant is None else slopes * self.dominant.others
         (fitted,) = self._columns_as_rows(others).reduce(
-            lambda block: (self._load(block, subtract) @ block.Y,), to=self.device
+            lambda block: (self._load(block, self._subtract) @ block.Y,), to=self.device
         )
         fitted = self.centre(fitted)
         if self.dominant is not None:
@@ -156,10 +151,9 @@ class DualEquation:
 
     def products(self, V: Array, k: int = 0) -> Products:
         """Return BP and P'P for P = B'V. There are no targets, so k is 0."""
-        subtract = self.problem.preprocessor.subtract
 
         def on_piece(piece: Block, a: Array) -> tuple[Array, Array]:
-            X = self._load_others(piece, subtract)
+            X = self._load_others(piece, self._subtract)
             P = ops.transposed_times(X, a)
             return X @ P, P.T @ P
 

@@ -208,6 +208,11 @@ def rounding_noise(
     return noise
 
 
+def largest_epsilon(precision: float | list[float]) -> float:
+    """The machine epsilon of the least precise column."""
+    return precision if isinstance(precision, float) else max(precision)
+
+
 def centred_share(means: Array, lengths: Array, weight: float) -> Array:
     """Return Σw(x - mean)² / Σwx² for each column: 0 for a constant, and NaN for all zeros."""
     return abs(1 - (means * math.sqrt(weight) / lengths) ** 2)

@@ -18,12 +18,12 @@ from ..._backend import Array, device_of, is_sparse, namespace, ops, to_device, 
 from ..._data import ArrayRows, Block, Rows
 from ..._data.cluster_codes import ClusterCells
 from ..._data.clusters import LabelSource
+from ..._data.rows import MIN_ROWS
 from .residuals import CheckSums, require_matching_sums, scaled_residuals
 from .sandwich import NEGLIGIBLE, Sandwich, outer_products
 from .solved_fit import SolvedFit
 
 PEAK_COPIES = 4  # copies of the sums that are held at once, while they are merged and transformed
-MIN_BLOCK_ROWS = 8  # the default of `Rows.reduce`
 
 
 def sandwich(fit: SolvedFit, rows: Rows, labels: LabelSource) -> Sandwich:
@@ -98,7 +98,7 @@ def _part_sums(labels: LabelSource, part: ArrayRows, fit: SolvedFit) -> tuple[Ce
     columns = ops.as_float64(part.Y), ops.as_float64(to_device(codes, y_device)[:, None])
     coded = ArrayRows(part.X, y_device.xp.concat(columns, axis=1), part.w, device)
     # A block holds at least as many entries as its sums, so that merging them is not the main cost.
-    min_rows = max(math.ceil(size / (1 + part.n_entries / part.n_rows)), MIN_BLOCK_ROWS)
+    min_rows = max(math.ceil(size / (1 + part.n_entries / part.n_rows)), MIN_ROWS)
     sums, squares = coded.reduce(
         _block_sums, fit, len(cells), to=device, min_rows=min_rows, result_size=size
     )

@@ -11,7 +11,8 @@ from ..._data import ArrayRows, Block, cut
 from ..._data.checks import largest_values
 from ..._data.validation import result_dtype
 from .. import coordinates
-from .solved_fit import SolvedFit, largest_epsilon, project
+from ..statistics import largest_epsilon
+from .solved_fit import SolvedFit, project
 
 
 def intervals(fit: SolvedFit, level: float, new_rows: bool, queries: ArrayRows) -> Array:

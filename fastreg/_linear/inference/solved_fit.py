@@ -22,6 +22,7 @@ from ..factor import is_more_than_noise, minimum_norm
 from ..preprocessing import MILD_OFFSET, Preprocessor
 from ..qr import solve_factor
 from ..qr_factor import QRFactor
+from ..statistics import largest_epsilon
 
 ROUNDING_MARGIN = 4  # a row is outside the data's span if it is off by this multiple of rounding
 
@@ -166,11 +167,6 @@ def centred(qr: QRFactor, M: Array, constant: int | None) -> Array:
     ones = qr.R[:, constant : constant + 1]
     ones = ones / column_norms(ones)
     return M - ones @ (ones.T @ M)
-
-
-def largest_epsilon(precision: float | list[float]) -> float:
-    """The machine epsilon of the least precise column."""
-    return precision if isinstance(precision, float) else max(precision)
 
 
 def require_memory(d: int, device: Device) -> None:

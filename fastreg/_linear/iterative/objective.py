@@ -21,7 +21,7 @@ from ..equation import NormalEquation
 from ..factor import Factor, minimum_norm
 from ..gradient_descent import Cost
 from ..qr_factor import QRFactor
-from ..statistics import measure_gram
+from ..statistics import largest_epsilon, measure_gram
 from .scaling import Scaling, block_gram_matmul, cost_at_zero, feature_spreads
 
 POWER_STEPS = 8  # a rough largest curvature will do: descent corrects it as it goes
@@ -146,8 +146,7 @@ class Objective:
     @property
     def has_low_precision_input(self) -> bool:
         """Whether any column came in less precision than float64."""
-        precision = self.problem.rows.precision
-        return bool((precision if isinstance(precision, float) else max(precision)) > EPS)
+        return largest_epsilon(self.problem.rows.precision) > EPS
 
     @property
     def has_curvature_bound(self) -> bool:

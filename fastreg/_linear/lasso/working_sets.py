@@ -60,13 +60,12 @@ def solve(J: LassoObjective, theta: Array, goal: Array, max_steps: int) -> Solut
             chosen, is_complete = _choose_set(J, priority)
             steps_left = max_steps - n_steps
             if _is_too_large_to_copy(J, len(chosen)):
-                found = _descend(J, theta, gradient, goal, steps_left)
+                found: _Round | None = _descend(J, theta, gradient, goal, steps_left)
             else:
                 aim = goal / 2 if is_complete else HOST.xp.maximum(goal / 2, TIGHTENING * gap)
-                on_set = _solve_on_set(J, chosen, theta, gradient, aim, steps_left, was_exact)
-                if on_set is None:  # rounding is all that is left of the gap
-                    return Solution(theta, HOST.xp.minimum(gap, goal), n_steps)
-                found = on_set
+                found = _solve_on_set(J, chosen, theta, gradient, aim, steps_left, was_exact)
+            if found is None:  # rounding is all that is left of the gap
+                return Solution(theta, HOST.xp.minimum(gap, goal), n_steps)
             theta, was_exact = found.theta, found.is_exact
             n_steps += found.n_steps
             advance()
