@@ -59,9 +59,9 @@ class Fold:
     def held_out(self, slopes: Array, intercepts: Array) -> HeldOutErrors | None:
         """The errors of slopes (fits, features, targets) on the host. None if no row has weight."""
         problem = self.problem
-        preprocessor, (x_units, y_units, _) = fetch(problem.preprocessor, problem.term_units())
-        slopes = slopes * (x_units[problem.n_intercept :, None] / y_units)
-        levels = intercepts / y_units - preprocessor.y_shift + preprocessor.shift @ slopes
+        preprocessor, units = fetch(problem.preprocessor, problem.term_units())
+        slopes = slopes * (units.features / units.y)
+        levels = intercepts / units.y - preprocessor.y_shift + preprocessor.shift @ slopes
         V = xp.concat([levels[:, None, :], slopes], axis=1)  # (fits, shifted terms, targets)
         sums = None if self.gram is None else _sums_from_gram(self.gram, V)
         if sums is None:
@@ -78,7 +78,7 @@ class Fold:
             return None
         errors = sums.squared_errors.reshape(len(V), -1) / sums.weight
         variances = xp.maximum(sums.yty / sums.weight - (sums.y_totals / sums.weight) ** 2, 0.0)
-        return HeldOutErrors(errors * y_units * y_units, variances * y_units * y_units)
+        return HeldOutErrors(errors * units.y * units.y, variances * units.y * units.y)
 
 
 class _HeldOutSums(NamedTuple):

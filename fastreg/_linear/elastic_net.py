@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._backend import HOST, Array, fetch, to_device
+from .._backend import HOST, Array, to_device, to_host
 from .._data import Rows
 from . import auto
 from .lasso import exact, working_sets
@@ -65,7 +65,7 @@ def solve(
     if measured.XtX is not None:
         theta, gap = exact.solve(J, theta)
         return _as_fit(measured, J, theta, gap, "active set")
-    goal = stopping.largest_gap(fetch(J.at_zero)[0])
+    goal = stopping.largest_gap(to_host(J.at_zero))
     theta, gap, n_steps = working_sets.solve(J, theta, goal, stopping.max_iter)
     found = _as_fit(measured, J, theta, gap, "working sets")
     return replace(found, n_iter=n_steps, converged=bool((gap <= goal).all()))
@@ -85,7 +85,7 @@ def _as_fit(
 ) -> LinearFit:
     """The fit in the data's units."""
     problem = J.problem
-    (y_units,) = fetch(problem.term_units()[1])
+    y_units = to_host(problem.term_units().y)
     coef = J.scaling.term_coefficients(theta, measured, add_y_mean=True)
     slopes = coef[problem.n_intercept :, :]
     slopes, intercept = problem.in_data_units(slopes, problem.intercept_of(coef))

@@ -46,18 +46,18 @@ def path(measured: Measurements, penalties: Sequence[Penalty], stopping: Stoppin
             thetas, converged = _on_working_sets(J, measured, penalties, stopping)
         else:
             thetas, converged = _on_gram(J, measured, penalties, HOST.zeros(J.b.shape)), True
-    scaling, y_mean, preprocessor, (x_units, y_units, _) = fetch(
+    scaling, y_mean, preprocessor, units = fetch(
         J.scaling, measured.y_totals / measured.weight, problem.preprocessor, problem.term_units()
     )
     slopes = thetas * scaling.factor
     x_mean = preprocessor.shift + scaling.mean
     intercepts = first * (preprocessor.y_shift + y_mean - x_mean @ slopes)
-    return Path(slopes * (y_units / x_units[first:, None]), intercepts * y_units, converged)
+    return Path(slopes * (units.y / units.features), intercepts * units.y, converged)
 
 
 def _unit_l2(J: LassoObjective) -> Array:
     """What an l2 penalty of 1 adds to H's diagonal: (features, 1)."""
-    return (J.scaling.factor / J.problem.term_units()[0][J.problem.n_intercept :, None]) ** 2
+    return (J.scaling.factor / J.problem.term_units().features) ** 2
 
 
 def _on_gram(

@@ -25,6 +25,12 @@ class TermUnits(NamedTuple):
     x: Array  # (p,): of each term
     y: Array  # (k,): of each target
     root_w: Array  # (1,): of the square roots of the weights
+    n_intercept: int
+
+    @property
+    def features(self) -> Array:
+        """(d, 1): the units of the features."""
+        return self.x[self.n_intercept :, None]
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,8 @@ class LeastSquaresProblem:
         return units.restore(slopes), intercept * units.y
 
     def term_units(self) -> TermUnits:
-        ones, xp = self.device.ones, self.device.xp
+        ones, xp, first = self.device.ones, self.device.xp, self.n_intercept
         if (units := self.preprocessor.units) is None:
-            p = self.n_intercept + self.rows.n_features
-            return TermUnits(ones(p), ones(self.rows.n_targets), ones(1))
-        return TermUnits(xp.concat([ones(self.n_intercept), units.x]), units.y, xp.sqrt(units.w))
+            p = first + self.rows.n_features
+            return TermUnits(ones(p), ones(self.rows.n_targets), ones(1), first)
+        return TermUnits(xp.concat([ones(first), units.x]), units.y, xp.sqrt(units.w), first)

@@ -112,8 +112,8 @@ class _HighLeverageRows(NamedTuple):
 
 def _predictions(measured: Measurements, Y: Array, w: Array, errors: Array) -> Predictions:
     """The predictions behind weighted errors in the problem's units. All are on the host."""
-    _, y_units, root_w = fetch(*measured.problem.term_units())
-    errors *= y_units * (root_w / HOST.xp.sqrt(w))[:, None, None]
+    (units,) = fetch(measured.problem.term_units())
+    errors *= units.y * (units.root_w / HOST.xp.sqrt(w))[:, None, None]
     return Predictions(Y, w, Y[:, None, :] - errors)
 
 
@@ -175,7 +175,7 @@ def _without_noise(equation: NormalEquation, U: Array, to_slopes: Array, noise: 
     """
     xp, problem = equation.device.xp, equation.problem
     v = U @ to_slopes.T
-    lengths = (equation.norms * problem.term_units()[0])[problem.n_intercept :]
+    lengths = (equation.norms * problem.term_units().x)[problem.n_intercept :]
     v = xp.where(xp.abs(v) * lengths > noise, v, 0.0)
     inverse_s = column_norms(to_slopes)
     V = to_slopes / inverse_s

@@ -87,7 +87,7 @@ def leave_one_out(rows: Rows, fit_intercept: bool, alphas: Sequence[float] | Non
         raise ValueError("Leaving a row out needs two rows of positive weight, not 1 sample.")
     B = DualEquation(whole) if is_wide else None
     found = ridge_loo.wide(B, alphas) if B else ridge_loo.tall(whole, alphas)
-    units = whole.problem.term_units()[1]
+    units = whole.problem.term_units().y
     grid, squares, y_units, yty, totals = fetch(
         found.alphas, found.squares, units, whole.yty, whole.y_totals
     )
@@ -131,7 +131,7 @@ def _exact_path(
         found = ridge_spectrum.of_tall(measured.problem, factor, alphas)
     else:
         found = ridge_spectrum.of_wide(B, alphas)
-    grid, slopes, y = fetch(found.spectrum.alphas, found.slopes, measured.problem.term_units()[1])
+    grid, slopes, y = fetch(found.spectrum.alphas, found.slopes, measured.problem.term_units().y)
     return grid, _by_alpha(slopes, y).mT
 
 
@@ -154,9 +154,9 @@ def _iterated(
     validation: CrossValidation, alphas: Sequence[float] | None, tol: float
 ) -> AlphaSearch:
     """Search without a decomposition. The folds are solved to `tol`."""
-    whole, first = validation.whole, validation.whole.problem.n_intercept
-    features, (x_units, _, root_w) = fetch(feature_spreads(whole), whole.problem.term_units())
-    lengths = xp.sqrt(features.spread) * x_units[first:] * root_w
+    whole = validation.whole
+    features, units = fetch(feature_spreads(whole), whole.problem.term_units())
+    lengths = xp.sqrt(features.spread) * units.features[:, 0] * units.root_w
     grid = ridge_spectrum.grid(lengths[features.varies], alphas, COLUMN_MARGINS)
     slopes, _ = ridge_subspace.path(whole, grid.tolist(), ROUGH_TOL)
     trials = _trials(validation, lambda fold: ridge_subspace.path(fold.train, grid.tolist(), tol))
@@ -184,9 +184,9 @@ def _predict(fold: Fold, slopes: Array, intercepts: Array, span: slice) -> Predi
 def _intercepts(measured: Measurements, slopes: Array) -> Array:
     """The intercepts that put each fit through the means."""
     problem, first = measured.problem, measured.problem.n_intercept
-    x_units, y_units, _ = problem.term_units()
+    units = problem.term_units()
     x_mean, y_mean = fetch(
-        (problem.preprocessor.shift + measured.totals / measured.weight) * x_units[first:],
-        (problem.preprocessor.y_shift + measured.y_totals / measured.weight) * y_units,
+        (problem.preprocessor.shift + measured.totals / measured.weight) * units.x[first:],
+        (problem.preprocessor.y_shift + measured.y_totals / measured.weight) * units.y,
     )
     return first * (y_mean - x_mean @ slopes)

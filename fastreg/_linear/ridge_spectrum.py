@@ -81,30 +81,31 @@ def _components(problem: LeastSquaresProblem, factor: Factor) -> tuple[Array, Ar
     It decomposes the inverse factor, which is accurate row by row whatever the columns' units.
     """
     xp, first = problem.device.xp, problem.n_intercept
-    x_units, _, root_w = problem.term_units()
+    units = problem.term_units()
     Q = problem.device.eye(factor.basis.shape[1])
     if first:
         Q = xp.linalg.qr(factor.root[:, :1], mode="complete")[0]
-    B = minimum_norm(factor.basis, factor.null, first, x_units)[first:, :] @ Q[:, first:]
-    B = B / x_units[first:, None]
+    B = minimum_norm(factor.basis, factor.null, first, units.x)[first:, :] @ Q[:, first:]
+    B = B / units.features
     if not B.shape[1]:
         return Q, problem.device.zeros(0), B
     V, inverse_s, Wt = xp.linalg.svd(B, full_matrices=False)
     if inverse_s[0] > PLAIN_SVD_RANGE * inverse_s[-1]:
         V, inverse_s, Wt = ops.jacobi_svd(B)
-    return xp.concat([Q[:, :first], Q[:, first:] @ Wt.T], axis=1), root_w / inverse_s, V * inverse_s
+    rotation = xp.concat([Q[:, :first], Q[:, first:] @ Wt.T], axis=1)
+    return rotation, units.root_w / inverse_s, V * inverse_s
 
 
 def of_wide(B: DualEquation, alphas: Sequence[float] | None) -> Decomposition:
     """Decompose wide data through the dual form, where U is small."""
-    x_units, _, root_w = B.problem.term_units()
+    units = B.problem.term_units()
     factor = factorize(B, dual.MAX_DUAL_INFLATION)
     U, s, Wt = _singular_vectors(B, factor.root)
     U_range = U[:, : s.shape[0]]  # the columns within X's range
-    data_s = s * x_units[-1] * root_w
+    data_s = s * units.x[-1] * units.root_w
     spectrum = Spectrum(data_s, U_range.T @ B.y, grid(data_s, alphas))
     slopes = _wide_slopes(B, factor.basis @ Wt.T / s, U_range, s, spectrum.shrunk_z())
-    return Decomposition(spectrum, slopes / x_units[-1], factor, U)
+    return Decomposition(spectrum, slopes / units.x[-1], factor, U)
 
 
 def _singular_vectors(B: DualEquation, root: Array) -> tuple[Array, Array, Array]:

@@ -110,9 +110,9 @@ def path(measured: Measurements, alphas: Sequence[float], tol: float) -> tuple[A
     if not space.size:
         return HOST.zeros((len(alphas), *J.b.shape)), converged
     C = HOST.xp.concat([space.coordinates(alpha / unit) for alpha in alphas], axis=1)
-    thetas, factor, (x_units, y_units, _) = fetch(
+    thetas, factor, units = fetch(
         to_device(C, J.device) @ space.V[:, : space.size, :], factor, problem.term_units()
     )
     slopes = thetas.transpose(1, 2, 0)
-    slopes *= factor * (y_units / x_units[problem.n_intercept :, None])
+    slopes *= factor * (units.y / units.features)
     return slopes, converged

@@ -72,7 +72,7 @@ def _units(state: SGDState, J: Objective) -> tuple[Units, bool]:
     problem, xp, alpha = J.problem, J.xp, J.equation.alpha
     x = xp.hypot(state.mean, state.deviation) + math.sqrt(alpha) / math.sqrt(state.weight)
     y = xp.sqrt(xp.abs(J.at_zero)) + xp.abs(problem.preprocessor.y_shift)
-    y = y * problem.term_units()[1] + xp.abs(state.y_mean)
+    y = y * problem.term_units().y + xp.abs(state.y_mean)
     w = J.device.floats([state.weight / state.n_rows])
     sizes = floor_power_of_two(xp.concat([x, y, w]))
     extreme = bool(xp.any((sizes > SAFE_SIZE) | (sizes < 1 / SAFE_SIZE)))

@@ -37,8 +37,8 @@ class ValidationLoss:
         problem = self.measured.problem
         V, preprocessor = move(model, problem.device).theta(1), problem.preprocessor
         if preprocessor.units is not None:
-            x, y, _ = problem.term_units()
-            V = V * (x[:, None] / y)
+            units = problem.term_units()
+            V = V * (units.x[:, None] / units.y)
         V[0, :] += preprocessor.shift @ V[1:, :] - preprocessor.y_shift
         return V
 

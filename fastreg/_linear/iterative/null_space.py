@@ -163,8 +163,7 @@ class NullSpace:
 
         Otherwise the rounding in such a column would decide, if its unit is small.
         """
-        xp, problem, device = HOST.xp, self.J.problem, self.J.device
-        units = problem.term_units()[0][problem.n_intercept :, None]
+        xp, device, units = HOST.xp, self.J.device, self.J.problem.term_units().features
         u, factor, units = fetch(self.vector, self.J.scaling.factor, units)
         takes_part = abs(u) > min(self._noise(self.vector)[0], MEMBER_SHARE * abs(u).max())
         unit = xp.where(takes_part, factor * (units.min() / units), 0.0)

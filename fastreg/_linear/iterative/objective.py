@@ -244,7 +244,7 @@ class Objective:
         # Steps that read the rows may have followed their rounding into the null space.
         coef = self.term_coefficients(self._without_null(theta), add_y_mean=True)
         if self.factored is not None:
-            coef = minimum_norm(coef, self.factored[1].null, first, problem.term_units()[0])
+            coef = minimum_norm(coef, self.factored[1].null, first, problem.term_units().x)
         return Coefficients(*problem.in_data_units(coef[first:, :], problem.intercept_of(coef)))
 
     def start_at(self, start: Coefficients | None) -> Array | None:

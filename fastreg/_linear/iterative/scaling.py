@@ -74,8 +74,8 @@ class Scaling(NamedTuple):
 
     def theta_of(self, slopes: Array, problem: LeastSquaresProblem) -> Array:
         """The θ of slopes in the data's units."""
-        x_units, y_units, _ = problem.term_units()
-        return ratio(slopes * (x_units[problem.n_intercept :, None] / y_units), self.factor)
+        units = problem.term_units()
+        return ratio(slopes * (units.features / units.y), self.factor)
 
     def scaled_products(self, XtP: Array, has_intercept: int) -> Array:
         """Z'P, from the products of the problem's terms with P."""

@@ -20,7 +20,7 @@ class UnscaledObjective(Objective):
         super().__init__(equation)
         measured, first = self.measured, self.problem.n_intercept
         shift = self.problem.preprocessor.shift
-        units = self.problem.term_units()[0][first:, None]
+        units = self.problem.term_units().features
         offset = shift if self.problem.preprocessor.subtract else self.xp.zeros_like(shift)
         self.scaling = self.scaling._replace(factor=units, offset=offset, has_ones=bool(first))
         self.b = self._from_shifted(measured.Xty) / measured.weight
@@ -66,7 +66,7 @@ class UnscaledObjective(Objective):
         return Coefficients(*self.problem.in_data_units(slopes, intercept))
 
     def start_at(self, start: Coefficients | None) -> Array:
-        problem, y_units = self.problem, self.problem.term_units()[1]
+        problem, y_units = self.problem, self.problem.term_units().y
         theta = self.xp.zeros_like(self.b)
         if start is not None:
             theta = move(start, self.device).theta(problem.n_intercept) / y_units

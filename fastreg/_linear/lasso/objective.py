@@ -48,15 +48,15 @@ class LassoObjective:
     def of(cls, measured: Measurements, penalty: Penalty) -> "LassoObjective":
         problem, weight = measured.problem, measured.weight
         xp, first = problem.device.xp, problem.n_intercept
-        x_units, y_units, _ = problem.term_units()
+        units = problem.term_units()
         mean, spread, varies = feature_spreads(measured)
-        l2 = (penalty.l2**0.5 / x_units[first:]) ** 2
+        l2 = (penalty.l2**0.5 / units.features[:, 0]) ** 2
         lengths = xp.sqrt(spread / weight + l2)
         factor = xp.where(varies, ratio(xp.ones_like(l2), lengths), 0.0)[:, None]
         scaling = Scaling.of(problem.preprocessor, mean, factor, weight * l2[:, None])
         b = scaling.scaled_products(measured.Xty, first) / weight
         at_zero = cost_at_zero(measured)
-        l1 = penalty.l1 * factor / x_units[first:, None] / y_units
+        l1 = penalty.l1 * factor / units.features / units.y
         return cls(problem, weight, measured.n_rows, scaling, b, at_zero, l1, penalty, measured)
 
     def times_H(self, V: Array) -> Array:
