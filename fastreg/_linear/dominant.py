@@ -19,9 +19,7 @@ from .equation import NormalEquation
 from .problem import LeastSquaresProblem
 from .statistics import ARITHMETIC_NOISE, measure_gram
 
-MAX_LENGTH_RATIO = (
-    1e6  # up to this ratio of lengths, refinement in the dual form regains all digits
-)
+MAX_LENGTH_RATIO = 1e6  # up to this ratio, refinement in the dual form regains all digits
 CHEAP_COLUMNS = 512  # this many columns cost little to factorise, even if the rows are fewer
 
 

@@ -80,9 +80,8 @@ def _centred(qr_factor: QRFactor) -> _CentredRows:
     to_mean = ones.T / (qr_factor.weight or 1.0)
     x_mean, y_mean = to_mean @ X, to_mean @ Y
     X, Y = X - ones @ x_mean, Y - ones @ y_mean
-    X *= (
-        column_norms(X) > qr.noise_of(replace(qr_factor, precision=0.0))[first:]
-    )  # else it is constant
+    noise = qr.noise_of(replace(qr_factor, precision=0.0))[first:]
+    X *= column_norms(X) > noise  # a shorter column is constant
     return _CentredRows(
         X, Y, qr_factor.shift + x_mean.sum(axis=0), qr_factor.y_shift + y_mean.sum(axis=0)
     )
@@ -92,9 +91,8 @@ def from_factor(qr_factor: QRFactor, alphas: Sequence[float]) -> LinearFit:
     """The fit of the rows that a factor stands for."""
     centred = _centred(move(qr_factor, HOST))
     measured = measure_gram(LeastSquaresProblem.of(ArrayRows(centred.X, centred.Y), False), 0.0)
-    return _with_least_norm(
-        _solve(measured, [alpha - qr_factor.alpha for alpha in alphas]), qr_factor, alphas
-    )
+    fit = _solve(measured, [alpha - qr_factor.alpha for alpha in alphas])
+    return _with_least_norm(fit, qr_factor, alphas)
 
 
 def _with_least_norm(fit: LinearFit, qr_factor: QRFactor, alphas: Sequence[float]) -> LinearFit:

@@ -58,13 +58,10 @@ class LeastSquaresProblem:
         xp, rows = HOST.xp, self.rows
         x, y, w = largest_values(rows)
         w = floor_power_of_two(w)
-        if (
-            rows.n_features > rows.n_rows
-        ):  # a unit for each feature would change which norm is least
+        if rows.n_features > rows.n_rows:  # separate units would change which norm is least
             x = xp.max(x) * xp.ones_like(x)
-        x = floor_power_of_two(
-            xp.maximum(x, math.sqrt(alpha) / xp.sqrt(w) * MIN_UNIT_PER_ROOT_ALPHA)
-        )
+        least_unit = math.sqrt(alpha) / xp.sqrt(w) * MIN_UNIT_PER_ROOT_ALPHA
+        x = floor_power_of_two(xp.maximum(x, least_unit))
         return self.of(rows, bool(self.n_intercept), Units(x, floor_power_of_two(y), w))
 
     def reduce(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:

@@ -67,9 +67,7 @@ def _extend(space: _Subspace, alpha: float, preconditioner: Array, tol: float) -
     v = Hv = p = xp.zeros_like(J.b)
     theta, H_theta = space.best(alpha) if space.size else (v, Hv)
     r = J.b - H_theta - ridge * theta
-    explained = ops.column_dots(
-        theta, J.b + r
-    )  # of y's variance: 2 (J(0) - J(θ)), with the penalty
+    explained = ops.column_dots(theta, J.b + r)  # 2 (J(0) - J(θ)), with the penalty
     previous_rz, n_steps = J.device.zeros(v.shape[1]), 0
     while True:
         z = preconditioner * r

@@ -37,12 +37,8 @@ def slopes_and_rank(B: DualEquation, alpha: float, limit: float) -> tuple[Array,
         slopes = slopes + B.transposed_times(factor.basis @ step)
         Qt_residual = Q[:n, :].T @ (y - B.times(slopes)) - math.sqrt(alpha) * (Q[n:, :].T @ z)
 
-        error = (
-            float(
-                xp.max(ops.column_dots(Qt_residual, Qt_residual) / (ops.column_dots(y, y) + TINY))
-            )
-            ** 0.5
-        )
+        shares = ops.column_dots(Qt_residual, Qt_residual) / (ops.column_dots(y, y) + TINY)
+        error = float(xp.max(shares)) ** 0.5
         n_stalled = 0 if error < least_error / 2 else n_stalled + 1
         if best_slopes is None or error < least_error:
             best_slopes, least_error = slopes, error

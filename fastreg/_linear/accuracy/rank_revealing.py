@@ -112,9 +112,8 @@ class _Factorization:
         self.basis = xp.concat([self.basis, new_basis], axis=1)
         self.coef = self.coef + new_basis @ (R_inverse.T @ submatrix(pending.Xty, taken))
         self.kept += [pending.terms[i] for i in taken]
-        V = submatrix(V, None, rest) - new_basis @ (
-            R_inverse.T @ submatrix(pending.gram, taken, rest)
-        )
+        in_new_basis = R_inverse.T @ submatrix(pending.gram, taken, rest)
+        V = submatrix(V, None, rest) - new_basis @ in_new_basis
         return [pending.terms[i] for i in rest], V
 
     def measure_residuals(self, terms: list[int], V: Array) -> _Pending:
@@ -169,9 +168,7 @@ class _Factorization:
         xp, noise, sizes = self.xp, self.weak.term_noise, self.xp.abs(self.null)
         is_exact = is_among(self.equation.device, self.dropped, self.exactly_null)
         null_noise = xp.where(is_exact, self.weak.arithmetic_noise @ sizes, noise @ sizes)
-        R = ops.invert_upper(
-            submatrix(self.basis, self.kept)
-        )  # the Cholesky factor of the kept terms
+        R = ops.invert_upper(submatrix(self.basis, self.kept))  # the kept terms' Cholesky factor
         null = self._null_without_noise(R, null_noise)
         # A dropped term is minus the combination of kept ones in its null direction.
         root = xp.concat([R, -R @ submatrix(null, self.kept)], axis=1)

@@ -72,9 +72,7 @@ class NullSpace:
             probe_left = random_probe(self.J)
         else:
             self.least_curvature = least_curvature
-        self.rescale = ratio(
-            J.scaling.factor, self.J.scaling.factor
-        )  # from J's θ to that of self.J
+        self.rescale = ratio(J.scaling.factor, self.J.scaling.factor)  # from J's θ to self.J's
         self.vector = self._refined(probe_left)  # a random one in the null space; None at full rank
 
     def project(self, U: Array, error: Array = None) -> Array:
@@ -114,10 +112,8 @@ class NullSpace:
 
     def _noise(self, U: Array) -> Array:
         """How much of the scaled features' product with each column may be rounding."""
-        measured = self.J.measured
-        return to_host(measured.noise @ abs(self.J.term_coefficients(U))) / math.sqrt(
-            measured.weight
-        )
+        noise = self.J.measured.noise @ abs(self.J.term_coefficients(U))
+        return to_host(noise) / math.sqrt(self.J.measured.weight)
 
     def _is_null(self, U: Array) -> Array:
         """Whether the features' product with each column is rounding. It takes a pass."""
@@ -175,9 +171,8 @@ class NullSpace:
         below, above = ranked[:-1][is_gap], ranked[1:][is_gap]
         if below.size:
             splits_here = self._is_null(to_device(u * (takes_part & (unit <= below)), device))
-            unit = (
-                unit * xp.where(splits_here & (unit <= below), above / below, 1.0).prod(1)[:, None]
-            )
+            gaps = xp.where(splits_here & (unit <= below), above / below, 1.0)
+            unit = unit * gaps.prod(axis=1, keepdims=True)
         return move((u * takes_part, (unit / unit.max()) ** 2), device)
 
     def part_of_gradient(self, theta: Array, gradient: Array) -> Array:

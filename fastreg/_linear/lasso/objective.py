@@ -91,18 +91,16 @@ class LassoObjective:
         if not self.penalty.l1:  # the bound of a strongly convex function: Σ violation² / 2μ
             ridge = self.scaling.penalty * self.scaling.factor**2 / self.weight
             violations = xp.maximum(self.violations(theta, gradient), 0.0)
-            return (
-                ops.column_dots(violations, violations / xp.maximum(ridge, ASSUMED_CURVATURE)) / 2
-            )
+            curvature = xp.maximum(ridge, ASSUMED_CURVATURE)
+            return ops.column_dots(violations, violations / curvature) / 2
         # The residual is a feasible point of the dual problem once it is scaled by `share`. The
         # gap is the objective at θ less the dual objective at that point.
         correlation = -gradient if self.penalty.positive else xp.abs(gradient)
         share = 1 / xp.maximum(xp.max(correlation / (self.l1 + TINY), axis=0), 1.0)
         theta_g = ops.column_dots(theta, gradient)
         mse = xp.maximum(2 * self.at_zero - ops.column_dots(theta, self.b) + theta_g, 0.0)
-        return (
-            (1 - share) ** 2 * mse / 2 + share * theta_g + ops.column_dots(self.l1, xp.abs(theta))
-        )
+        penalty = ops.column_dots(self.l1, xp.abs(theta))
+        return (1 - share) ** 2 * mse / 2 + share * theta_g + penalty
 
     def on_features(self, chosen: Array) -> "LassoObjective":
         """The objective of the chosen features alone, with all other coefficients held at zero."""
