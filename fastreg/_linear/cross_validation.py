@@ -5,8 +5,6 @@ sum of squares of a fit v = [intercept, slopes, -1] is v'Gv. Where either subtra
 many digits, that quantity is summed over the rows instead. Without Gram matrices, all of them are.
 """
 
-import copy
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +13,6 @@ from .._backend import HOST, Array, device_of, fetch, move, ops
 from .._backend.arrays import spans
 from .._data import ArrayRows, Block, reduce_pieces, subsets
 from .._data.missing import NoWeightError
-from .._data.rows import add
 from .._data.subsets import Subset
 from . import coordinates
 from .preprocessing import Preprocessor
@@ -62,9 +59,9 @@ class Fold:
     def held_out(self, slopes: Array, intercepts: Array) -> HeldOutErrors | None:
         """The errors of slopes (fits, features, targets) on the host. None if no row has weight."""
         problem = self.problem
-        preprocessor, (x_units, y_units, _) = fetch(problem.preprocessor, problem.term_units())
-        slopes = slopes * (x_units[problem.n_intercept :, None] / y_units)
-        levels = intercepts / y_units - preprocessor.y_shift + preprocessor.shift @ slopes
+        preprocessor, units = fetch(problem.preprocessor, problem.term_units())
+        slopes = slopes * (units.features / units.y)
+        levels = intercepts / units.y - preprocessor.y_shift + preprocessor.shift @ slopes
         V = xp.concat([levels[:, None, :], slopes], axis=1)  # (fits, shifted terms, targets)
         sums = None if self.gram is None else _sums_from_gram(self.gram, V)
         if sums is None:
@@ -81,7 +78,7 @@ class Fold:
             return None
         errors = sums.squared_errors.reshape(len(V), -1) / sums.weight
         variances = xp.maximum(sums.yty / sums.weight - (sums.y_totals / sums.weight) ** 2, 0.0)
-        return HeldOutErrors(errors * y_units * y_units, variances * y_units * y_units)
+        return HeldOutErrors(errors * units.y * units.y, variances * units.y * units.y)
 
 
 class _HeldOutSums(NamedTuple):
@@ -110,7 +107,7 @@ def _sums_from_rows(block: Block, preprocessor: Preprocessor, V: Array) -> _Held
         _, Y, w = loaded = preprocessor.load(piece)
         device, (m, k) = device_of(Y), Y.shape
         Y = ops.as_float64(Y) - preprocessor.y_shift
-        P = preprocessor.combine(loaded, V, preprocessor.offsets(V), 0)
+        P = preprocessor.combine(loaded, V)
         errors = device.xp.reshape(device.xp.reshape(P, (m, -1, k)) + Y[:, None, :], (m, -1))
         w = device.ones(m) if w is None else w
         return _HeldOutSums(
@@ -174,8 +171,8 @@ class CrossValidation:
         """Keep the Gram matrices of the first held-out sets, and return that of all rows."""
         tests = [split.test for split in self.splits[: self._folds_per_pass]]
         if self._is_partition and len(tests) == len(self.splits):
-            self._first_grams = grams = _grams(problem, tests)
-            total = functools.reduce(add, grams[1:], copy.deepcopy(grams[0]))
+            self._first_grams = _grams(problem, tests)
+            total = GramStats(*map(sum, zip(*self._first_grams, strict=True)))
         else:
             total, *self._first_grams = _grams(problem, [slice(0, problem.rows.n_rows), *tests])
         self._total = total

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .._backend import namespace
+from .._backend import HOST, namespace
 from .._backend.arrays import submatrix
 from .._data import ArrayRows, MappedRows, Rows
 from . import auto, direct, dual, qr
@@ -34,9 +34,7 @@ def solve_each_alpha(
         coef = xp.concat([fit.intercept[None, :], fit.coef])
         parts.append(submatrix(coef, None, targets) if coef.shape[1] == len(alphas) else coef)
     order = [j for targets in groups.values() for j in targets]
-    coef = submatrix(
-        xp.concat(parts, axis=1), None, sorted(range(len(order)), key=order.__getitem__)
-    )
+    coef = submatrix(xp.concat(parts, axis=1), None, HOST.xp.argsort(order).tolist())
     return LinearFit(
         coef[1:, :],
         coef[0, :],
@@ -129,5 +127,5 @@ def _solve_directly(
         B = DualEquation(measure_columns(problem, max(alphas)))
         return replace(from_dual(B, alphas), qr_factor=direct.wide_factor(B.problem))
     if solver == "qr":
-        return from_factor(direct.solve(problem, min(alphas), solver), alphas)
+        return from_factor(direct.solve(problem, min(alphas), solver="qr"), alphas)
     return from_gram(measure_gram(problem, max(alphas)), alphas)

@@ -25,6 +25,12 @@ class TermUnits(NamedTuple):
     x: Array  # (p,): of each term
     y: Array  # (k,): of each target
     root_w: Array  # (1,): of the square roots of the weights
+    n_intercept: int
+
+    @property
+    def features(self) -> Array:
+        """(d, 1): the units of the features."""
+        return self.x[self.n_intercept :, None]
 
 
 @dataclass(frozen=True)
@@ -52,13 +58,10 @@ class LeastSquaresProblem:
         xp, rows = HOST.xp, self.rows
         x, y, w = largest_values(rows)
         w = floor_power_of_two(w)
-        if (
-            rows.n_features > rows.n_rows
-        ):  # a unit for each feature would change which norm is least
+        if rows.n_features > rows.n_rows:  # separate units would change which norm is least
             x = xp.max(x) * xp.ones_like(x)
-        x = floor_power_of_two(
-            xp.maximum(x, math.sqrt(alpha) / xp.sqrt(w) * MIN_UNIT_PER_ROOT_ALPHA)
-        )
+        least_unit = math.sqrt(alpha) / xp.sqrt(w) * MIN_UNIT_PER_ROOT_ALPHA
+        x = floor_power_of_two(xp.maximum(x, least_unit))
         return self.of(rows, bool(self.n_intercept), Units(x, floor_power_of_two(y), w))
 
     def reduce(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
@@ -90,8 +93,8 @@ class LeastSquaresProblem:
         return units.restore(slopes), intercept * units.y
 
     def term_units(self) -> TermUnits:
-        ones, xp = self.device.ones, self.device.xp
+        ones, xp, first = self.device.ones, self.device.xp, self.n_intercept
         if (units := self.preprocessor.units) is None:
-            p = self.n_intercept + self.rows.n_features
-            return TermUnits(ones(p), ones(self.rows.n_targets), ones(1))
-        return TermUnits(xp.concat([ones(self.n_intercept), units.x]), units.y, xp.sqrt(units.w))
+            p = first + self.rows.n_features
+            return TermUnits(ones(p), ones(self.rows.n_targets), ones(1), first)
+        return TermUnits(xp.concat([ones(first), units.x]), units.y, xp.sqrt(units.w), first)

@@ -67,9 +67,7 @@ def _extend(space: _Subspace, alpha: float, preconditioner: Array, tol: float) -
     v = Hv = p = xp.zeros_like(J.b)
     theta, H_theta = space.best(alpha) if space.size else (v, Hv)
     r = J.b - H_theta - ridge * theta
-    explained = ops.column_dots(
-        theta, J.b + r
-    )  # of y's variance: 2 (J(0) - J(θ)), with the penalty
+    explained = ops.column_dots(theta, J.b + r)  # 2 (J(0) - J(θ)), with the penalty
     previous_rz, n_steps = J.device.zeros(v.shape[1]), 0
     while True:
         z = preconditioner * r
@@ -110,9 +108,9 @@ def path(measured: Measurements, alphas: Sequence[float], tol: float) -> tuple[A
     if not space.size:
         return HOST.zeros((len(alphas), *J.b.shape)), converged
     C = HOST.xp.concat([space.coordinates(alpha / unit) for alpha in alphas], axis=1)
-    thetas, factor, (x_units, y_units, _) = fetch(
+    thetas, factor, units = fetch(
         to_device(C, J.device) @ space.V[:, : space.size, :], factor, problem.term_units()
     )
     slopes = thetas.transpose(1, 2, 0)
-    slopes *= factor * (y_units / x_units[problem.n_intercept :, None])
+    slopes *= factor * (units.y / units.features)
     return slopes, converged

@@ -208,6 +208,11 @@ def rounding_noise(
     return noise
 
 
+def largest_epsilon(precision: float | list[float]) -> float:
+    """The machine epsilon of the least precise column."""
+    return precision if isinstance(precision, float) else max(precision)
+
+
 def centred_share(means: Array, lengths: Array, weight: float) -> Array:
     """Return Σw(x - mean)² / Σwx² for each column: 0 for a constant, and NaN for all zeros."""
     return abs(1 - (means * math.sqrt(weight) / lengths) ** 2)
@@ -261,6 +266,13 @@ def _block_column_stats(block: Block, preprocessor: Preprocessor) -> ColumnStats
     return ColumnStats(
         AtZ[:, 0], squares, AtZ[:, 1:], ops.column_dots(Y, WZ[:, 1:]), *count_rows(block)
     )
+
+
+def block_rss(block: Block, preprocessor: Preprocessor, coef: Array) -> tuple[Array]:
+    """Return each target's weighted sum of squared residuals, for `coef` of shape (1 + d, k)."""
+    loaded = preprocessor.load(block)
+    r = preprocessor.combine(loaded, -coef, coef.shape[1])
+    return (ops.column_dots(r, r if loaded.w is None else r * loaded.w[:, None]),)
 
 
 @fused

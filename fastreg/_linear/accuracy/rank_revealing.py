@@ -13,10 +13,10 @@ So the factorisation goes in rounds, like block Gram-Schmidt with reorthogonalis
 
 from typing import NamedTuple
 
-from ..._backend import Array, device_of, fetch, ops
+from ..._backend import HOST, Array, device_of, fetch, ops
 from ..._backend.arrays import TINY, column_norms, ratio, submatrix
-from ..equation import Equation
-from ..factor import Factor, is_more_than_noise, is_resolved, solve_cholesky
+from ..equation import Equation, NormalEquation
+from ..factor import Factor, is_more_than_noise, is_nearly_singular, is_resolved, solve_cholesky
 from . import significance
 from .weak_directions import WeakDirections, is_among, takes_part
 
@@ -48,6 +48,17 @@ def factorize_in_rounds(equation: Equation, limit: float) -> Factor:
             break
         pending = pending.select(remaining)
     return state.as_factor()
+
+
+def find_hidden_null(
+    equation: NormalEquation, factor: Factor, limit: float
+) -> tuple[NormalEquation, Factor] | None:
+    """If a tiny penalty hides collinear columns, return the equation without it, and its factor."""
+    if not (equation.alpha and is_nearly_singular(factor, equation.norms)):
+        return None
+    unpenalised = NormalEquation(equation.measured, 0.0)
+    found = factorize(unpenalised, limit)
+    return (unpenalised, found) if found.null.shape[1] else None
 
 
 class _Pending(NamedTuple):
@@ -101,9 +112,8 @@ class _Factorization:
         self.basis = xp.concat([self.basis, new_basis], axis=1)
         self.coef = self.coef + new_basis @ (R_inverse.T @ submatrix(pending.Xty, taken))
         self.kept += [pending.terms[i] for i in taken]
-        V = submatrix(V, None, rest) - new_basis @ (
-            R_inverse.T @ submatrix(pending.gram, taken, rest)
-        )
+        in_new_basis = R_inverse.T @ submatrix(pending.gram, taken, rest)
+        V = submatrix(V, None, rest) - new_basis @ in_new_basis
         return [pending.terms[i] for i in rest], V
 
     def measure_residuals(self, terms: list[int], V: Array) -> _Pending:
@@ -133,7 +143,7 @@ class _Factorization:
         is_weak = (at_most <= NOISE_MARGIN * input_noise**2) & ~is_null
         is_weak &= squares > significance.RESOLVED_SHARE * measured_squares
 
-        gone = [i for i in range(m) if is_null[i]]
+        gone = HOST.xp.flatnonzero(is_null).tolist()
         self.exactly_null.update(terms[i] for i in gone)
         only_weak_remain = is_weak.any() and (is_null | is_weak).all()
         if is_last_round or (only_weak_remain and not self._admit_weak(pending, is_weak)):
@@ -144,7 +154,7 @@ class _Factorization:
 
     def _admit_weak(self, pending: _Pending, is_weak: Array) -> bool:
         """Let the next round take the weak residuals that explain y. Return whether any does."""
-        at = [i for i in range(len(pending.terms)) if is_weak[i]]
+        at = HOST.xp.flatnonzero(is_weak).tolist()
         return self.weak.admit(
             V=submatrix(pending.V, None, at),
             terms=[pending.terms[i] for i in at],
@@ -158,14 +168,11 @@ class _Factorization:
         xp, noise, sizes = self.xp, self.weak.term_noise, self.xp.abs(self.null)
         is_exact = is_among(self.equation.device, self.dropped, self.exactly_null)
         null_noise = xp.where(is_exact, self.weak.arithmetic_noise @ sizes, noise @ sizes)
-        R = ops.invert_upper(
-            submatrix(self.basis, self.kept)
-        )  # the Cholesky factor of the kept terms
+        R = ops.invert_upper(submatrix(self.basis, self.kept))  # the kept terms' Cholesky factor
         null = self._null_without_noise(R, null_noise)
         # A dropped term is minus the combination of kept ones in its null direction.
         root = xp.concat([R, -R @ submatrix(null, self.kept)], axis=1)
-        order = self.kept + self.dropped
-        root = submatrix(root, None, sorted(range(len(order)), key=order.__getitem__))
+        root = submatrix(root, None, HOST.xp.argsort(self.kept + self.dropped).tolist())
         return Factor(
             self.basis, null, root, self.coef, self.rss, self.last_step, noise, null_noise
         )

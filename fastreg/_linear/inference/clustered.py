@@ -18,12 +18,12 @@ from ..._backend import Array, device_of, is_sparse, namespace, ops, to_device, 
 from ..._data import ArrayRows, Block, Rows
 from ..._data.cluster_codes import ClusterCells
 from ..._data.clusters import LabelSource
+from ..._data.rows import MIN_ROWS
 from .residuals import CheckSums, require_matching_sums, scaled_residuals
 from .sandwich import NEGLIGIBLE, Sandwich, outer_products
 from .solved_fit import SolvedFit
 
 PEAK_COPIES = 4  # copies of the sums that are held at once, while they are merged and transformed
-MIN_BLOCK_ROWS = 8  # the default of `Rows.reduce`
 
 
 def sandwich(fit: SolvedFit, rows: Rows, labels: LabelSource) -> Sandwich:
@@ -34,7 +34,7 @@ def sandwich(fit: SolvedFit, rows: Rows, labels: LabelSource) -> Sandwich:
     total = total.joined()
     cells, sums = total.cells[0], total.sums[0]
     cell_sizes = to_host(sums[:, 0])
-    require_matching_sums(fit, rows, CheckSums(None, squares, cell_sizes.sum()))
+    require_matching_sums(fit, rows, CheckSums(fit.rank, squares, cell_sizes.sum()))
     ways = cells.clusters(cell_sizes > 0)
     scores = xp.concat([sums[:, 1 + j * p : 1 + (j + 1) * p] @ fit.basis for j in range(k)], axis=1)
 
@@ -98,7 +98,7 @@ def _part_sums(labels: LabelSource, part: ArrayRows, fit: SolvedFit) -> tuple[Ce
     columns = ops.as_float64(part.Y), ops.as_float64(to_device(codes, y_device)[:, None])
     coded = ArrayRows(part.X, y_device.xp.concat(columns, axis=1), part.w, device)
     # A block holds at least as many entries as its sums, so that merging them is not the main cost.
-    min_rows = max(math.ceil(size / (1 + part.n_entries / part.n_rows)), MIN_BLOCK_ROWS)
+    min_rows = max(math.ceil(size / (1 + part.n_entries / part.n_rows)), MIN_ROWS)
     sums, squares = coded.reduce(
         _block_sums, fit, len(cells), to=device, min_rows=min_rows, result_size=size
     )
@@ -112,9 +112,9 @@ def _block_sums(block: Block, fit: SolvedFit, n_cells: int) -> tuple[Array, Arra
     """
     device, k = device_of(block.Y), block.Y.shape[1] - 1
     xp, preprocessor = device.xp, fit.preprocessor(is_sparse(block.X))
-    loaded, V = preprocessor.load(block._replace(Y=block.Y[:, :k])), -fit.coef
+    loaded = preprocessor.load(block._replace(Y=block.Y[:, :k]))
     root_w = device.ones((block.Y.shape[0], 1)) if block.w is None else xp.sqrt(block.w)[:, None]
-    e = scaled_residuals(fit, preprocessor.combine(loaded, V, preprocessor.offsets(V), k), root_w)
+    e = scaled_residuals(fit, preprocessor.combine(loaded, -fit.coef, k), root_w)
 
     codes, weighted = xp.astype(block.Y[:, k], xp.int64), root_w * e
     X = ops.as_csr(loaded.X) if is_sparse(loaded.X) else loaded.X

@@ -6,7 +6,7 @@ from ..._backend import HOST, Array, fetch, move
 from ..equation import NormalEquation
 from ..statistics import SAFE_SQUARES
 from .objective import Coefficients, Objective
-from .scaling import ScalingWithOnes, feature_spreads
+from .scaling import feature_spreads
 
 
 class UnscaledObjective(Objective):
@@ -20,10 +20,9 @@ class UnscaledObjective(Objective):
         super().__init__(equation)
         measured, first = self.measured, self.problem.n_intercept
         shift = self.problem.preprocessor.shift
-        units = self.problem.term_units()[0][first:, None]
+        units = self.problem.term_units().features
         offset = shift if self.problem.preprocessor.subtract else self.xp.zeros_like(shift)
-        scaling = self.scaling._replace(factor=units, offset=offset)
-        self.scaling = ScalingWithOnes(*scaling) if first else scaling
+        self.scaling = self.scaling._replace(factor=units, offset=offset, has_ones=bool(first))
         self.b = self._from_shifted(measured.Xty) / measured.weight
         self.at_zero = measured.yty / (2 * measured.weight)
         self.penalty_curvature = None
@@ -67,7 +66,7 @@ class UnscaledObjective(Objective):
         return Coefficients(*self.problem.in_data_units(slopes, intercept))
 
     def start_at(self, start: Coefficients | None) -> Array:
-        problem, y_units = self.problem, self.problem.term_units()[1]
+        problem, y_units = self.problem, self.problem.term_units().y
         theta = self.xp.zeros_like(self.b)
         if start is not None:
             theta = move(start, self.device).theta(problem.n_intercept) / y_units

@@ -10,7 +10,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..._backend import Array, fetch, fused, ops
+from ..._backend import Array, fetch, fused, ops, to_host
 from ..._backend.arrays import TINY, plus_diagonal, ratio
 from ..._data import ArrayRows, MappedRows
 from ..gradient_descent import Cost
@@ -48,15 +48,15 @@ class LassoObjective:
     def of(cls, measured: Measurements, penalty: Penalty) -> "LassoObjective":
         problem, weight = measured.problem, measured.weight
         xp, first = problem.device.xp, problem.n_intercept
-        x_units, y_units, _ = problem.term_units()
+        units = problem.term_units()
         mean, spread, varies = feature_spreads(measured)
-        l2 = (penalty.l2**0.5 / x_units[first:]) ** 2
+        l2 = (penalty.l2**0.5 / units.features[:, 0]) ** 2
         lengths = xp.sqrt(spread / weight + l2)
         factor = xp.where(varies, ratio(xp.ones_like(l2), lengths), 0.0)[:, None]
         scaling = Scaling.of(problem.preprocessor, mean, factor, weight * l2[:, None])
         b = scaling.scaled_products(measured.Xty, first) / weight
         at_zero = cost_at_zero(measured)
-        l1 = penalty.l1 * factor / x_units[first:, None] / y_units
+        l1 = penalty.l1 * factor / units.features / units.y
         return cls(problem, weight, measured.n_rows, scaling, b, at_zero, l1, penalty, measured)
 
     def times_H(self, V: Array) -> Array:
@@ -74,11 +74,11 @@ class LassoObjective:
         """H on the host, from the measurements that hold the Gram matrix."""
         assert measured.XtX is not None
         first = self.problem.n_intercept
-        XtX, (mean, factor, _, ridge) = fetch(measured.XtX[first:, first:], self.scaling)
-        H = XtX / self.weight - mean[:, None] * mean
-        H = plus_diagonal(H, ridge[:, 0] / self.weight)
-        H *= factor
-        H *= factor.T
+        XtX, scaling = fetch(measured.XtX[first:, first:], self.scaling)
+        H = XtX / self.weight - scaling.mean[:, None] * scaling.mean
+        H = plus_diagonal(H, scaling.penalty[:, 0] / self.weight)
+        H *= scaling.factor
+        H *= scaling.factor.T
         return H
 
     def violations(self, theta: Array, gradient: Array) -> Array:
@@ -91,23 +91,21 @@ class LassoObjective:
         if not self.penalty.l1:  # the bound of a strongly convex function: Σ violation² / 2μ
             ridge = self.scaling.penalty * self.scaling.factor**2 / self.weight
             violations = xp.maximum(self.violations(theta, gradient), 0.0)
-            return (
-                ops.column_dots(violations, violations / xp.maximum(ridge, ASSUMED_CURVATURE)) / 2
-            )
+            curvature = xp.maximum(ridge, ASSUMED_CURVATURE)
+            return ops.column_dots(violations, violations / curvature) / 2
         # The residual is a feasible point of the dual problem once it is scaled by `share`. The
         # gap is the objective at θ less the dual objective at that point.
         correlation = -gradient if self.penalty.positive else xp.abs(gradient)
         share = 1 / xp.maximum(xp.max(correlation / (self.l1 + TINY), axis=0), 1.0)
         theta_g = ops.column_dots(theta, gradient)
         mse = xp.maximum(2 * self.at_zero - ops.column_dots(theta, self.b) + theta_g, 0.0)
-        return (
-            (1 - share) ** 2 * mse / 2 + share * theta_g + ops.column_dots(self.l1, xp.abs(theta))
-        )
+        penalty = ops.column_dots(self.l1, xp.abs(theta))
+        return (1 - share) ** 2 * mse / 2 + share * theta_g + penalty
 
     def on_features(self, chosen: Array) -> "LassoObjective":
         """The objective of the chosen features alone, with all other coefficients held at zero."""
         problem, xp = self.problem, self.problem.device.xp
-        (indices,) = fetch(chosen)
+        indices, s = to_host(chosen), self.scaling
 
         def pick(A: Array) -> Array:
             return xp.take(A, chosen, axis=0)
@@ -120,7 +118,7 @@ class LassoObjective:
         return replace(
             self,
             problem=replace(problem, rows=rows, preprocessor=preprocessor),
-            scaling=Scaling(*map(pick, self.scaling)),
+            scaling=Scaling(pick(s.mean), pick(s.factor), pick(s.offset), pick(s.penalty)),
             b=pick(self.b),
             l1=pick(self.l1),
             measured=None,
