@@ -5,26 +5,16 @@ window; the regressions themselves are solved when there are queries.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._backend import (
-    HOST,
-    Array,
-    Device,
-    choose_device,
-    device_of,
-    fetch,
-    move,
-    ops,
-    to_device,
-    to_host,
-)
+from .._backend import HOST, Array, Device, choose_device, device_of, fetch, ops, to_device, to_host
 from .._data import ArrayRows
 from .._data.checks import largest_values, require_weight
 from .._local import loess, selection
 from .._local.dispatch import fit_cost, require_few_terms
 from .._local.kernels import KERNELS
 from .._local.model import LocalFit
+from .._local.selection import ChosenFit
 from .bandwidths import checked_bandwidths
 from .parameters import count, flag, is_auto, number, one_of
 
@@ -33,14 +23,6 @@ from .parameters import count, flag, is_auto, number, one_of
 AUTO_ALPHA = 1.0
 SEARCH_QUERIES = 10_000  # in choosing a device, a bandwidth search counts as this many queries
 FAST_FEATURES = 2  # with up to this many features, the time grows as rows + queries
-
-
-class FitResult(NamedTuple):
-    """A fit, and if its bandwidth or span was "auto", the values tried and their errors."""
-
-    fit: LocalFit
-    grid: Array | None = None
-    scores: Array | None = None
 
 
 def fit_lwlr(
@@ -52,7 +34,7 @@ def fit_lwlr(
     degree: int,
     fit_intercept: bool,
     backend: str | None,
-) -> FitResult:
+) -> ChosenFit:
     """Check the parameters of `LWLR`, and choose the bandwidths if they are "auto"."""
     one_of("kernel", kernel, KERNELS)
     fit_intercept = flag("fit_intercept", fit_intercept)
@@ -63,10 +45,8 @@ def fit_lwlr(
         alpha = AUTO_ALPHA if is_auto(bandwidth) else 0.0
     fit = replace(fit, alpha=number("alpha", alpha, other=", or 'auto'"))
     if not is_auto(bandwidth):
-        return FitResult(replace(fit, scale=HOST.floats(checked_bandwidths(bandwidth, rows))))
-    fit, grid, scores = selection.with_best_bandwidth(fit, device, is_automatic=is_auto_alpha)
-    grid, scores = move((grid, scores), rows.input_device)
-    return FitResult(fit, grid, scores)
+        return ChosenFit(replace(fit, scale=HOST.floats(checked_bandwidths(bandwidth, rows))))
+    return selection.with_best_bandwidth(fit, device, is_automatic=is_auto_alpha)
 
 
 def fit_loess(
@@ -78,7 +58,7 @@ def fit_loess(
     normalize: bool,
     surface: str,
     backend: str | None,
-) -> FitResult:
+) -> ChosenFit:
     """Check the parameters of `Loess`, choose the span if it is "auto", and weigh down outliers."""
     first_span = 1.0 if is_auto(span) else number("span", span, positive=True, other=", or 'auto'")
     iterations = count("robust_iterations", robust_iterations, least=0)
@@ -88,14 +68,13 @@ def fit_loess(
     is_interpolated = one_of("surface", surface, ("direct", "interpolate")) == "interpolate"
     fit = replace(fit, span=first_span, scale=scale, is_interpolated=is_interpolated)
     device = device_for(fit, backend, rows.input_device, rows.n_rows)
-    grid, scores = None, None
+    tried = scores = None
     if is_auto(span):
-        fit, grid, scores = selection.with_best_span(fit, iterations, device)
-        grid, scores = move((grid, scores), rows.input_device)
+        fit, tried, scores = selection.with_best_span(fit, iterations, device)
     if iterations:
         robust = selection.robustness(fit, iterations, device)
         fit = replace(fit, robust=to_device(robust, rows.input_device))
-    return FitResult(fit, grid, scores)
+    return ChosenFit(fit, tried, scores)
 
 
 def _unscaled_fit(

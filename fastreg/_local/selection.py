@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backend import HOST, Array, Device
+from .._backend import HOST, Array, Device, device_of, move
 from . import loess, spread
 from .bandwidth import folds
 from .bandwidth.search import search_bandwidths
@@ -17,11 +17,11 @@ CURVED = 0.9  # the data is not a line if the least error is below this share of
 
 
 class ChosenFit(NamedTuple):
-    """The fit that a search chose, and on the host, what it was chosen from."""
+    """A fit, and if a search chose it, what it was chosen from, on the device of the fit's rows."""
 
     fit: LocalFit
-    tried: Array  # bandwidths (tries, features) or spans (tries,), in rising order
-    scores: Array  # (tries,): their leave-one-out mean squared errors
+    tried: Array = None  # bandwidths (tries, features) or spans (tries,), in rising order
+    scores: Array = None  # (tries,): their leave-one-out mean squared errors
 
 
 def with_best_bandwidth(fit: LocalFit, device: Device, is_automatic: bool) -> ChosenFit:
@@ -42,7 +42,7 @@ def with_best_bandwidth(fit: LocalFit, device: Device, is_automatic: bool) -> Ch
     tried[:, p.kept] = curve.tried
     is_bounded = bool(is_automatic and curve.scores.min() < CURVED * curve.scores[-1])
     fit = replace(fit, scale=best, alpha=fit.alpha * copies, is_bounded=is_bounded)
-    return ChosenFit(fit, tried, curve.scores)
+    return ChosenFit(fit, *move((tried, curve.scores), device_of(fit.X)))
 
 
 def with_best_span(fit: LocalFit, iterations: int, device: Device) -> ChosenFit:
@@ -59,7 +59,8 @@ def with_best_span(fit: LocalFit, iterations: int, device: Device) -> ChosenFit:
         w = w * device.xp.min(robust, axis=0)
         if device.xp.any(w > 0):
             curve = search_span(p.smoother(Y, w), Y, w)
-    return ChosenFit(replace(fit, span=float(curve.best)), curve.tried, curve.scores)
+    fit = replace(fit, span=float(curve.best))
+    return ChosenFit(fit, *move((curve.tried, curve.scores), device_of(fit.X)))
 
 
 def robustness(fit: LocalFit, iterations: int, device: Device) -> Array:
