@@ -56,7 +56,8 @@ class LocalModel(Regressor):
         return state | {"_cache_": {}} if "_cache_" in state else state
 
     def _prepare(self, queries: ArrayRows) -> tuple[Predictor, UniquePoints]:
-        return local_prediction.prepare(self._fit_, queries, self.backend, self._cache_)
+        job = local_prediction.job_for(self._fit_, queries, self.backend, self._cache_)
+        return job.predictor, job.points
 
     def predict(self, X: Any) -> Array:
         """Return the local fit at each row of X, as X's kind of array."""

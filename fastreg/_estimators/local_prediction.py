@@ -4,6 +4,7 @@ Each function takes a dictionary `cache`, in which the work that does not depend
 kept for the next call.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +26,11 @@ class Job:
     predictor: Predictor
     Q: Array  # (features, queries), on the predictor's device
     is_training: bool  # whether the queries are the training rows
-    _points: UniquePoints | None = None
 
-    @property
+    @functools.cached_property
     def points(self) -> UniquePoints:
         """The distinct queries. They are found on first use, since the formula needs none."""
-        if self._points is None:
-            self._points = self.predictor.queries(self.Q, self.is_training)
-        return self._points
+        return self.predictor.queries(self.Q, self.is_training)
 
     def gradient(self) -> Array:
         """Return the local slopes, (features, targets, queries)."""
@@ -45,14 +43,6 @@ def predict(fit: LocalFit, queries: ArrayRows, backend: str | None, cache: Cache
     job = job_for(fit, queries, backend, cache)
     fitted = job.predictor.predict_directly(job.Q)  # None unless the problem suits the formula
     return job.predictor.predict(job.points) if fitted is None else fitted
-
-
-def prepare(
-    fit: LocalFit, queries: ArrayRows, backend: str | None, cache: Cache
-) -> tuple[Predictor, UniquePoints]:
-    """Return a predictor that suits the queries, and the queries in the form that it takes."""
-    job = job_for(fit, queries, backend, cache)
-    return job.predictor, job.points
 
 
 def as_predictions(values: Array, queries: ArrayRows, y_is_vector: bool) -> Array:
@@ -71,14 +61,14 @@ def job_for(fit: LocalFit, queries: ArrayRows, backend: str | None, cache: Cache
     may_be_training = fit.X.shape == Q.shape and device_of(fit.X) == queries.input_device
     constants = cache.get("constants")
     with device_of(fit.X).active():
-        extremes = Extremes.measure(fit.X) if constants is None else None
+        extremes = Extremes.of(fit.X) if constants is None else None
     is_finite, extremes, is_training = fetch(  # one wait for all three
         xp.all(xp.isfinite(Q)), extremes, may_be_training and xp.all(Q == fit.X)
     )
     if not is_finite:
         largest_values(queries)  # raises the error that names the NaN or infinity
     if constants is None:
-        constants = cache["constants"] = Extremes(*extremes).constant_features()
+        constants = cache["constants"] = extremes.constant_features()
 
     # A predictor is made for one device, and ignores the features that are constant throughout.
     ignored = _shared_constants(fit, constants, Q) if constants else {}
@@ -92,7 +82,7 @@ def job_for(fit: LocalFit, queries: ArrayRows, backend: str | None, cache: Cache
 
 def _shared_constants(fit: LocalFit, constants: dict[int, float], Q: Array) -> dict[int, float]:
     """Return those of the rows' constant features that have the same value in all the queries."""
-    low, high = fetch(*Extremes.measure(Q))
+    low, high = fetch(*Extremes.of(Q))
     shared = {
         j: value
         for j, value in constants.items()

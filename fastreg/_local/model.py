@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .._backend import HOST, Array, Device, device_of, fetch, move, to_device, to_host
+from .._backend import HOST, Array, Device, device_of, move, to_device, to_host
 from .._backend.arrays import EPS, submatrix
 from . import loess, lwlr, rounding
 from .interpolation import interpolated
@@ -54,19 +54,18 @@ def are_equal(a: Array, b: Array) -> Array:
 
 
 class Extremes(NamedTuple):
-    """The least and the greatest value of each feature, on the host."""
+    """The least and the greatest value of each feature."""
 
     low: Array
     high: Array
 
-    @staticmethod
-    def measure(points: Array) -> tuple[Array, Array]:
-        """Compute the two fields on the points' device. The caller downloads them."""
+    @classmethod
+    def of(cls, points: Array) -> "Extremes":
         xp = device_of(points).xp
-        return xp.min(points, axis=1), xp.max(points, axis=1)
+        return cls(xp.min(points, axis=1), xp.max(points, axis=1))
 
     def constant_features(self) -> dict[int, float]:
-        """Map each constant feature to its value.
+        """Map each constant feature to its value. The extremes must be on the host.
 
         If all are constant, none is listed, since distances need at least one feature.
         """
@@ -110,7 +109,7 @@ class Predictor:
     @classmethod
     def at_rows(cls, fit: LocalFit, device: Device) -> "Predictor":
         """The predictor for queries that are the training rows."""
-        extremes = Extremes(*fetch(*Extremes.measure(fit.X)))
+        extremes = move(Extremes.of(fit.X), HOST)
         return cls(fit, extremes.constant_features(), device)
 
     # Small problems, by the textbook formula.
