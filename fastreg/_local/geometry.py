@@ -1,11 +1,11 @@
 """Where the training points lie, how distance is measured, and the structures that search them."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._backend import HOST, Array, device_of, fused, move, ops
-from .unique_points import Bounds, UniquePoints
+from .unique_points import UniquePoints
 
 # In ranges of the feature. A wider bandwidth changes no weight, and would let the terms underflow.
 MAX_BANDWIDTH = 1e20
@@ -52,18 +52,16 @@ class Geometry:
     """The distinct training points X (features, rows), and how often each occurs (None: once)."""
 
     def __init__(self, X: Array, counts: Array | None, host_frame: CoordinateFrame) -> None:
-        device = device_of(X)
         self.X, self.counts, self.host_frame = X, counts, host_frame
-        self.frame = host_frame if device is HOST else move(host_frame, device)
+        self.frame = move(host_frame, device_of(X))
         self._sliding_window: SlidingWindow | None = None
 
     @classmethod
-    def of(cls, rows: UniquePoints, bounds: Bounds, scale: Array, precision: Array) -> "Geometry":
-        """Build it for the bandwidths `scale`. They and `precision` are on the host."""
-        xp = HOST.xp
-        low, high, middle = bounds
-        scale = xp.where(high > low, xp.minimum(scale, MAX_BANDWIDTH * (high - low)), scale)
-        return cls(rows.points, rows.counts, CoordinateFrame(low, high, middle, scale, precision))
+    def of(cls, rows: UniquePoints, host_frame: CoordinateFrame) -> "Geometry":
+        """Build it with the frame's bandwidths limited to `MAX_BANDWIDTH`."""
+        xp, scale, extent = HOST.xp, host_frame.scale, host_frame.high - host_frame.low
+        scale = xp.where(extent > 0, xp.minimum(scale, MAX_BANDWIDTH * extent), scale)
+        return cls(rows.points, rows.counts, replace(host_frame, scale=scale))
 
     def sliding_window(self, size: int) -> SlidingWindow:
         """Return the windows of `size` rows, for a single feature. The last result is cached."""

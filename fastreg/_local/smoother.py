@@ -8,11 +8,11 @@ from typing import Any
 from .._backend import HOST, Array, fetch, move
 from .._backend.arrays import TINY, floor_power_of_two, spans
 from .dispatch import STAGES, answer, is_linear_time
-from .geometry import Geometry
+from .geometry import CoordinateFrame, Geometry
 from .outputs import Outputs
 from .problem import LocalProblem
-from .spread import nearest_to_zero
-from .unique_points import Bounds, UniquePoints, sample_of
+from .spread import nearest_to_zero, sample_of
+from .unique_points import UniquePoints
 from .window import Window
 
 # The linear-time stages hold sums for every row and target. To bound their memory, they take a few
@@ -52,7 +52,7 @@ class Smoother:
         self.rows, self.window, self.precision = rows, window, precision
         # Interpolation replaces this function.
         self.answer: Callable[[LocalProblem, Array, dict[str, int]], Outputs] = answer
-        xp = rows.device.xp
+        xp, X = rows.device.xp, rows.points
         heaviest = xp.argmax(w, keepdims=True)
         w_unit = floor_power_of_two(xp.take(w, heaviest))
         # A row of no weight gets the heaviest row's y, so that its own cannot affect y's unit.
@@ -66,13 +66,14 @@ class Smoother:
         mean_abs_y = xp.sum(abs_y / Y.shape[1], axis=1, keepdims=True)
 
         # All that the host needs comes in one download.
-        y_sizes, (low, high, shift), (w_unit, total_weight), bounds = fetch(
+        y_sizes, (low, high, shift), (w_unit, total_weight), (x_low, x_high, x_sample) = fetch(
             (mean_abs_y, sample_of(abs_y)),
             (low, high, self.y_shift),
             (w_unit, xp.sum(w)),
-            Bounds.measure(rows.points),
+            (xp.min(X, axis=1, keepdims=True), xp.max(X, axis=1, keepdims=True), sample_of(X)),
         )
-        self.bounds = Bounds.of(*bounds)
+        x_median = HOST.xp.sort(x_sample, axis=1)[:, x_sample.shape[1] // 2, None]
+        frame = CoordinateFrame(x_low, x_high, x_median, window.scale, precision)
         self.host_y_shift, self.host_y_unit = shift, _y_unit(*y_sizes)
         self.y_unit, self.w_unit = move(self.host_y_unit, rows.device), float(w_unit[0])
         largest_y = HOST.xp.maximum(high - shift, shift - low)
@@ -82,7 +83,7 @@ class Smoother:
         merged_w = rows.sum(w)
         merged_Y = rows.sum(Y) if rows.counts is None else rows.sum(w * Y) / (merged_w + TINY)
         self.problem = LocalProblem(
-            geometry=Geometry.of(rows, self.bounds, window.scale, precision),
+            geometry=Geometry.of(rows, frame),
             w=merged_w,
             Y=merged_Y,
             n_rows=merged_w.shape[0],
@@ -100,8 +101,8 @@ class Smoother:
         """Return a copy whose bandwidths are multiplied by a number, or by host (features, 1)."""
         other = copy.copy(self)
         other.window = replace(self.window, scale=self.window.scale * factors)
-        geometry = Geometry.of(self.rows, self.bounds, other.window.scale, self.precision)
-        other.problem = replace(self.problem, geometry=geometry)
+        frame = replace(self.problem.geometry.host_frame, scale=other.window.scale)
+        other.problem = replace(self.problem, geometry=Geometry.of(self.rows, frame))
         return other
 
     def at(

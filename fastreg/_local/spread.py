@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 from .._backend import HOST, Array, device_of, fetch, fused, move, namespace, to_device
 from .._backend.arrays import TINY, column_norms
 from .._backend.random import sample_indices
-from .unique_points import SAMPLE_SIZE
 
+SAMPLE_SIZE = 256  # this many points are enough for a rough quantile
 # A value is an outlier if it lies this many times the range between the first and the last decile
 # beyond those deciles. A gap is wide if it is this many times the sum of the narrower gaps.
 FENCE = 5.0
 MAX_WIDE_GAPS = 2  # at most this many are narrowed in each feature
+
+
+def sample_of(values: Array) -> Array:
+    """At most `SAMPLE_SIZE` evenly spaced columns of `values`."""
+    return values[:, :: 1 + values.shape[1] // SAMPLE_SIZE]
 
 
 def deviations(X: Array, w: Array) -> Array:

@@ -1,36 +1,8 @@
 """Find equal points by sorting, so that tied rows are merged and tied queries answered once."""
 
-from typing import NamedTuple
-
-from .._backend import HOST, Array, device_of, ops
+from .._backend import Array, device_of, ops
 from .._backend.arrays import ratio
 from .._backend.portable.grouping import run_lengths, run_starts
-
-SAMPLE_SIZE = 256  # this many points are enough for a rough quantile
-
-
-def sample_of(values: Array) -> Array:
-    """At most `SAMPLE_SIZE` evenly spaced columns of `values`."""
-    return values[:, :: 1 + values.shape[1] // SAMPLE_SIZE]
-
-
-class Bounds(NamedTuple):
-    """Where points lie in each feature: host arrays of shape (features, 1)."""
-
-    low: Array
-    high: Array
-    middle: Array  # the median of a sample, which outliers do not move
-
-    @staticmethod
-    def measure(points: Array) -> tuple[Array, Array, Array]:
-        """The arguments of `of`, left on the points' device to be downloaded with other values."""
-        xp = device_of(points).xp
-        return xp.min(points, axis=1), xp.max(points, axis=1), sample_of(points)
-
-    @classmethod
-    def of(cls, low: Array, high: Array, sample: Array) -> "Bounds":
-        middle = HOST.xp.sort(sample, axis=1)[:, sample.shape[1] // 2]
-        return cls(low[:, None], high[:, None], middle[:, None])
 
 
 class UniquePoints:
