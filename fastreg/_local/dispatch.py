@@ -1,6 +1,7 @@
 """The stages of a large local fit. Each answers the queries that it can, and passes on the rest."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from .._backend import Array
 from .fallback import indicators, windows
@@ -17,7 +18,7 @@ Stage = Callable[[LocalProblem, Array], Outputs | None]
 STAGES: dict[str, Stage] = {  # in the order in which they are tried
     "Gauss transform": transform.stage,
     "prefix sums": prefix_sums.stage,
-    "prefix sums in zones": prefix_sums.stage_in_zones,
+    "prefix sums in zones": partial(prefix_sums.stage, in_zones=True),
     "exponential scan": exponential.stage,
     "indicators": indicators.stage,
     "small windows": windows.small_stage,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._backend import Array, Device, namespace, ops
-from .._backend.arrays import spans
 
 
 class Layout(NamedTuple):
@@ -124,11 +123,6 @@ class Outputs:
     def map(self, function: Callable[[Array], Array]) -> "Outputs":
         """Apply to all outputs a function of the query axes, which leaves the first axis alone."""
         return Outputs(self.layout, function(self.packed))
-
-    def split(self, n_sets: int) -> list["Outputs"]:
-        """Cut the queries into sets of equal size."""
-        size = self.packed.shape[1] // n_sets
-        return [Outputs(self.layout, self.packed[:, s]) for s in spans(n_sets * size, size)]
 
     def in_sets(self, n_sets: int) -> "Outputs":
         """Return the same outputs with the two query axes (set, query within its set)."""

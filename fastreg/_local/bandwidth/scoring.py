@@ -118,9 +118,10 @@ class LeaveOneOutScorer:
         multiples = multiples[: self.at_once]
         if len(multiples) > 1 and multiples[0] not in self._fitted_ahead:
             found = tiled.at_bandwidths(self.problem, self.sample.X, multiples)
-            outcomes = self._outcomes(found.in_sets(len(multiples)))
-            pairs = zip(found.split(len(multiples)), outcomes, strict=True)
-            self._fitted_ahead.update(zip(multiples, pairs, strict=True))
+            sets = found.in_sets(len(multiples))
+            for i, outcome in enumerate(self._outcomes(sets)):
+                own = Outputs(sets.layout, sets.packed[:, i, :])
+                self._fitted_ahead[multiples[i]] = own, outcome
 
     def __call__(self, multiple: float, hopeless: float) -> float:
         """Return the mean squared error in `unit`, less `within_ties`.

@@ -61,10 +61,6 @@ def stage(problem: LocalProblem, Q: Array, in_zones: bool = False) -> Outputs | 
     return problem.gather(n_queries, pieces)
 
 
-def stage_in_zones(problem: LocalProblem, Q: Array) -> Outputs | None:
-    return stage(problem, Q, in_zones=True)
-
-
 def _answer(
     problem: LocalProblem, intervals: _Intervals, piece: int, in_zones: bool, runs: list[Run]
 ) -> tuple[Array, Outputs]:

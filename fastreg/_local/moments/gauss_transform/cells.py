@@ -19,13 +19,14 @@ def _cells(xp: Any, points: Array, width: Array, middle: Array, limit: float) ->
 
 
 @fused
-def _within(xp: Any, points: Array, width: Array) -> Array:
+def within(xp: Any, points: Array, width: Array) -> Array:
+    """Return each point's place in its cell, from -1 to 1."""
     return (points - (xp.floor(points / width) + 0.5) * width) * (2 / width)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """GridCells of a width with few bits, so that a point's place within its cell is exact."""
+    """Cells of a width with few bits, so that a point's place within its cell is exact."""
 
     width: Array  # (features, 1)
     middle: Array  # (features, 1): the cell that keys count from
@@ -62,10 +63,6 @@ class Grid:
         xp, limit = device_of(points).xp, float(self.span // 4)
         is_clear = xp.abs(_cells(points, self.width, self.middle, limit)) < limit - margin
         return is_clear & (xp.abs(self.middle) < MAX_EXACT_CELL)
-
-    def within(self, points: Array) -> Array:
-        """Return each point's place in its cell, from -1 to 1."""
-        return _within(points, self.width)
 
 
 def lookup(keys: Array, wanted: Array) -> Array:

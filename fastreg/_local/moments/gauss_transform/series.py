@@ -12,7 +12,7 @@ from ...._backend import HOST, Array, device_of, move, ops, to_device
 from ...._backend.arrays import EPS, spans
 from ...._backend.portable.grouping import Chunks, GridCells
 from ...problem import LocalProblem
-from .cells import Grid
+from .cells import Grid, within
 
 CELL_WIDTH = 2  # in bandwidths
 MIN_FULL_WIDTH = 1.8  # what rounding may leave of that; a narrower cell was cut to the data's range
@@ -90,7 +90,7 @@ class ChebyshevExpansion:
         The shapes are (chunks, nodes, chunk_size) and (chunks, nodes**(d - 1), chunk_size). With
         one feature, the second holds its polynomials and the first is just T_0 = 1.
         """
-        xp, T = self.xp, ops.chebyshev(self.grid.within(points), self.nodes)
+        xp, T = self.xp, ops.chebyshev(within(points, self.grid.width), self.nodes)
         T = xp.permute_dims(xp.reshape(T, (self.nodes, self.d, -1, chunk_size)), (1, 2, 0, 3))
         rest = T[-1, ...]
         if self.d == 3:
