@@ -8,7 +8,7 @@ difference of two prefix sums. Here z, t and h are scaled so that |z| ≤ 1 with
 import functools
 import math
 
-from ..._backend import Array, fetch, ops
+from ..._backend import HOST, Array, fetch, ops
 from ..._backend.arrays import spans
 from ..problem import LocalProblem
 from .runs import padded_length
@@ -26,11 +26,7 @@ def _shift_table(polynomial: tuple[float, ...], side: int) -> list[list[float]]:
 
 def squared_kernel(polynomial: tuple[float, ...]) -> tuple[float, ...]:
     """Return the coefficients of the polynomial's square."""
-    out = [0.0] * (2 * len(polynomial) - 1)
-    for i, a in enumerate(polynomial):
-        for j, b in enumerate(polynomial):
-            out[i + j] += a * b
-    return tuple(out)
+    return tuple(HOST.xp.convolve(polynomial, polynomial).tolist())
 
 
 def from_edge(polynomial: tuple[float, ...]) -> tuple[float, ...]:
