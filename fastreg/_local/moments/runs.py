@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._backend import Array, fused, namespace
 from ..._backend.portable.stacks import SCAN_BLOCK
-from ..fallback.weighting import EDGE
+from ..fallback.weighting import EDGE, at_rows
 from ..problem import LocalProblem
 
 # A run spans at most this share of its first query's radius. A radius changes no faster than its
@@ -51,7 +51,7 @@ def window_cuts(x: Array, q: Array, h: Array) -> Array:
     middle = xp.searchsorted(x, q)
     stop = xp.searchsorted(x, q + h, side="right")
     ends = xp.stack([xp.minimum(start, x.shape[0] - 1), xp.maximum(stop - 1, 0)])
-    on_edge = _is_on_edge(xp.reshape(xp.take(x, xp.reshape(ends, (-1,))), ends.shape), q, h)
+    on_edge = _is_on_edge(at_rows(x, ends), q, h)
     start = xp.where(on_edge[0, :], xp.minimum(start + 1, middle), start)
     stop = xp.where(on_edge[1, :], xp.maximum(stop - 1, middle), stop)
     return xp.stack([start, middle, stop])
@@ -132,15 +132,14 @@ class PaddedRuns:
         if len(runs) > 1:
             self.run_of_query = xp.searchsorted(stops, positions, side="right")
             rows = first_rows[:, None] + self.device.arange(self.length)
-            self.rows = xp.reshape(xp.minimum(rows, last_rows[:, None]), (-1,))
+            self.rows = xp.minimum(rows, last_rows[:, None])
         self.members = positions + self.by_query(query_offsets, slice(None))  # among all queries
 
     def at_rows(self, values: Array) -> Array:
         """Arrange values (..., all rows) as (..., runs, length). A run's last row pads it."""
         if len(self.runs) == 1:
             return values[..., None, self.runs[0].rows]
-        taken = self.device.xp.take(values, self.rows, axis=-1)
-        return self.device.xp.reshape(taken, (*values.shape[:-1], -1, self.length))
+        return at_rows(values, self.rows)
 
     def by_query(self, values: Array, span: slice) -> Array:
         """Give each query in the span its run's entry of values (..., runs). One run broadcasts."""

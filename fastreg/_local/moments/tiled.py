@@ -12,6 +12,7 @@ from ..._backend import Array, fetch, fused, ops
 from ..._backend.arrays import EPS
 from ..._backend.portable.kernel_sums import Sources
 from .. import systems
+from ..fallback.weighting import at_rows
 from ..geometry import in_bandwidths
 from ..outputs import Outputs
 from ..problem import LocalProblem
@@ -54,7 +55,7 @@ def stage(problem: LocalProblem, Q: Array) -> Outputs | None:
 def at_bandwidths(problem: LocalProblem, Q: Array, multiples: list[float] | None) -> Outputs:
     """Return the outputs of all queries at each multiple of the bandwidths in turn (None: at 1)."""
     device, polynomial = problem.device, problem.polynomial
-    xp, (d, n_queries) = device.xp, Q.shape
+    xp, n_queries = device.xp, Q.shape[1]
     copies = len(multiples or [1])
     width = GROUP_WIDTHS[polynomial.degree]
     width /= COMPACT_NARROWING if problem.kernel.is_compact else 1
@@ -68,8 +69,7 @@ def at_bandwidths(problem: LocalProblem, Q: Array, multiples: list[float] | None
 
     def on_batch(members: Array) -> tuple[Array, Outputs]:
         n_groups, size = members.shape
-        indices = xp.reshape(members, (-1,))
-        points = xp.reshape(xp.take(Q, indices, axis=1), (d, n_groups, size))
+        indices, points = xp.reshape(members, (-1,)), at_rows(Q, members)
         if not multiples:
             return indices, _answer(problem, points, None)
         # Repeat each group for each multiple, with that multiple as its radius.

@@ -11,6 +11,7 @@ import math
 from ...._backend import HOST, Array, device_of, move, ops, to_device
 from ...._backend.arrays import EPS, spans
 from ...._backend.portable.grouping import Chunks, GridCells
+from ...fallback.weighting import at_rows
 from ...problem import LocalProblem
 from .cells import Grid, within
 
@@ -181,7 +182,7 @@ class ChebyshevExpansion:
         xp, taps = device.xp, taps or [HOST.ones(2 * NEAR_CELLS + 1)] * self.d
         for route, tap in move(list(zip(plan, taps, strict=True)), device):
             padded = xp.concat([xp.astype(values, xp.float64), device.zeros(1)])
-            values = xp.reshape(xp.take(padded, xp.reshape(route, (-1,))), route.shape) @ tap
+            values = at_rows(padded, route) @ tap
         return values
 
     def error(self, plan: list[Array], cell_weights: Array) -> Array:
