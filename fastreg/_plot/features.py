@@ -5,10 +5,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import to_host
+from .._backend import ops, to_host
 from .._data.checks import check_matrix_shape
 from .._data.conversion import read_values
 from .._data.frames import as_narwhals, is_pandas, names_of
@@ -54,7 +53,7 @@ class Features:
         """Return column j, at the rows to draw."""
         name = self.names[j] if self.names else ("x" if self.n_columns == 1 else f"x{j}")
         if not isinstance(self.values, Table):
-            return Variable(name, _dense(self.values[:, j : j + 1])[self.rows, 0])
+            return Variable(name, floats(ops.dense(self.values[:, j : j + 1]))[self.rows, 0])
         column = self.values.columns[j]
         values = column.values[:][self.rows]
         if column.kind != CATEGORIES:
@@ -73,7 +72,8 @@ class Features:
         n = len(next(iter(varying.values())))
         sample = points.sample_rows(len(self.rows))
         if not isinstance(self.values, Table):
-            grid = np.tile(np.median(_dense(self.values[self.rows[sample]]), axis=0), (n, 1))
+            medians = np.median(floats(ops.dense(self.values[self.rows[sample]])), axis=0)
+            grid = np.tile(medians, (n, 1))
             grid[:, list(varying)] = np.column_stack(list(varying.values()))
             return grid
         columns = []
@@ -161,7 +161,3 @@ def _in_own_type(variable: Variable, values: np.ndarray) -> np.ndarray:
     unit, per_second = ("ns", 1e9) if np.abs(values).max() < NANOSECOND_DAYS else ("us", 1e6)
     ticks = np.round(values * (SECONDS_PER_DAY * per_second)).astype(np.int64)
     return ticks.view(f"datetime64[{unit}]" if variable.kind == DATES else f"timedelta64[{unit}]")
-
-
-def _dense(values: Any) -> np.ndarray:
-    return floats(values.toarray() if scipy.sparse.issparse(values) else values)

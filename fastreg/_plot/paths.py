@@ -1,6 +1,6 @@
 """Plots of a model's search for its alpha, bandwidth or span."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,6 @@ MOST_PATHS = 200  # only the largest paths are drawn, since more would fill the 
 LEGEND_ROWS = 6  # a longer legend gets two columns
 CV_MODELS = "a RidgeCV, a LassoCV or an ElasticNetCV"
 UNNAMED: Style = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
-
-
-class _Searched(NamedTuple):
-    """The x axis of `bandwidth`."""
-
-    tried: np.ndarray
-    chosen: float
-    title: str
 
 
 def path(model: Any, *, target: int | None = None, ax: "Axes | None" = None, **style: Any) -> Axes:
@@ -136,26 +128,24 @@ def bandwidth(model: Any, *, ax: "Axes | None" = None, **style: Any) -> Axes:
     style = canvas.checked_style(style)
     if hasattr(model, "span_scores_"):
         scores = model.span_scores_
-        searched = _Searched(floats(model.span_grid_), model.span_, "span")
+        tried, chosen, title = floats(model.span_grid_), model.span_, "span"
     else:
         owner = "an LWLR with bandwidth='auto', or a Loess with span='auto'"
         scores = required_attribute(model, "bandwidth_scores_", owner)
-        searched = _searched_bandwidths(model)
+        j = int(np.argmax(np.ptp(floats(model._fit_.X), axis=1) > 0))
+        tried, chosen = floats(model.bandwidth_grid_)[:, j], floats(model._fit_.scale)[j]
+        title = _bandwidth_title(model, j)
     ax = canvas.get_axes(ax)
-    color = canvas.line(ax, searched.tried, floats(scores), style, marker=".").get_color()
-    label = canvas.label_once(ax, f"chosen: {searched.chosen:.3g}")
-    ax.axvline(searched.chosen, label=label, **canvas.GUIDE | {"color": color})
+    color = canvas.line(ax, tried, floats(scores), style, marker=".").get_color()
+    label = canvas.label_once(ax, f"chosen: {chosen:.3g}")
+    ax.axvline(chosen, label=label, **canvas.GUIDE | {"color": color})
     canvas.log_scale(ax, "x")
     canvas.log_scale(ax, "y", canvas.LOG_RATIO)
-    return canvas.finish(ax, searched.title, "leave-one-out squared error")
+    return canvas.finish(ax, title, "leave-one-out squared error")
 
 
-def _searched_bandwidths(model: Any) -> _Searched:
-    """Return the bandwidths of the first feature that varies."""
-    grid = floats(model.bandwidth_grid_)
-    chosen = np.broadcast_to(floats(model.bandwidth_), grid.shape[1:])
-    j = int(np.argmax(np.ptp(floats(model._fit_.X), axis=1) > 0))
+def _bandwidth_title(model: Any, j: int) -> str:
     feature = model._columns_[j] if model._columns_ else f"x{j}"
     unit = ", in days" if j in model._encoding_.kinds else ""
-    which = "" if grid.shape[1] == 1 else f" of {feature} (the others in proportion)"
-    return _Searched(grid[:, j], float(chosen[j]), f"bandwidth{which}{unit}")
+    which = "" if model._fit_.X.shape[0] == 1 else f" of {feature} (the others in proportion)"
+    return f"bandwidth{which}{unit}"
