@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, device_of, is_sparse
+from .._backend import Array, Device, choose_device, device_of, is_sparse
 from .._backend.arrays import EPS
 from . import missing
+from .array import ArrayRows
 from .column_matrix import ColumnMatrix
 from .encoding import NUMBERS_ONLY, Encoding
 from .indicators import Indicators, design_matrix
@@ -15,6 +16,10 @@ from .labels import Names
 from .rows import Block
 from .survey import Survey, changed_kind
 from .table import CATEGORIES, NUMBERS, Column, Table, all_missing, common_precision, recoded
+
+# `backend="auto"` takes a fit to cost min(n, d) operations for each entry of X, as a direct solver
+# does. Larger problems are solved iteratively, at a cost of about this many.
+MAX_OPERATIONS_PER_ENTRY = 2000
 
 _UNSEEN = -2  # the code of a level that the encoding lacks; -1 is that of a row with no indicator
 _ENCODING_CURE = (
@@ -72,21 +77,14 @@ class ReadOptions(NamedTuple):
 STRICT = ReadOptions()
 
 
-class Prepared(NamedTuple):
-    """Rows that hold numbers only, and how they were encoded."""
-
-    block: Block
-    precision: Any
-    encoding: Encoding
-    incomplete: Array | None  # a mask of the rows with missing values, if there are any
-
-
-def prepare(block: Block, precision: Any, names: Names, reading: ReadOptions) -> Prepared:
+def prepare(
+    block: Block, precision: Any, names: Names, reading: ReadOptions, backend: str | None = None
+) -> ArrayRows:
     """Encode X, which may be a `Table`. If incomplete rows are dropped, give them weight 0."""
     X, Y, w = block
     encoding = reading.encoding or NUMBERS_ONLY
     if isinstance(X, Table) or encoding.kinds:
-        table, incomplete = _checked_table(block, names, reading)
+        table, incomplete = checked_table(block, names, reading)
         if reading.learns_encoding:
             encoding = reading.encoding_for(Survey.of(table, incomplete))
         if encoding.levels:
@@ -95,19 +93,25 @@ def prepare(block: Block, precision: Any, names: Names, reading: ReadOptions) ->
             X = table.numbers("X")
     else:
         incomplete = missing.incomplete_rows(block) if reading.drops_missing else None
-    if incomplete is None:
-        return Prepared(Block(X, Y, w), precision, encoding, None)
-    with device_of(incomplete).active():
-        X = X if encoding.levels else missing.filled(X)
-        return Prepared(missing.weightless(X, Y, w, incomplete), precision, encoding, incomplete)
+    if incomplete is not None:
+        with device_of(incomplete).active():
+            X = X if encoding.levels else missing.filled(X)
+            X, Y, w = missing.weightless(X, Y, w, incomplete)
+    device = None if backend is None else _chosen_device(X, backend)
+    rows = ArrayRows(X, Y, w, device, precision=precision, names=names)
+    rows.encoding = encoding
+    rows.incomplete = incomplete
+    return rows
 
 
-def survey_of(block: Block, names: Names, reading: ReadOptions) -> Survey:
-    """Return the kinds and the levels of X's columns, counting complete rows only."""
-    return Survey.of(*_checked_table(block, names, reading))
+def _chosen_device(X: Array, backend: str) -> Device:
+    n, d = X.shape
+    entries = X.nnz if is_sparse(X) else n * d
+    operations = entries * min(n, d, MAX_OPERATIONS_PER_ENTRY)
+    return choose_device(backend, device_of(X), operations, 8 * entries)
 
 
-def _checked_table(
+def checked_table(
     block: Block, names: Names, reading: ReadOptions
 ) -> tuple[Table, np.ndarray | None]:
     """Return X as a table of the expected kinds, and a mask of any rows to drop, or None."""

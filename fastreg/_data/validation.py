@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from .._backend import (
     Array,
     Device,
-    choose_device,
     device_of,
     fetch,
     is_sparse,
@@ -24,13 +23,9 @@ from .array import ArrayRows
 from .checks import check_lengths, check_matrix_shape, largest_values, paired, require_target
 from .conversion import as_numbers, is_narrow, read_values
 from .frames import as_series, names_of
-from .reading import STRICT, Prepared, ReadOptions, prepare, survey_of
+from .reading import STRICT, ReadOptions, checked_table, prepare
 from .rows import Block, Rows
 from .survey import Survey
-
-# `backend="auto"` takes a fit to cost min(n, d) operations for each entry of X, as a direct solver
-# does. Larger problems are solved iteratively, at a cost of about this many.
-MAX_OPERATIONS_PER_ENTRY = 2000
 
 
 def as_array_on(input_device: Device, data: Any, label: str, leader: str = "X") -> Array:
@@ -134,21 +129,15 @@ def _read_training(X: Any, y: Any, sample_weight: Any, reading: ReadOptions) -> 
 def survey_rows(X: Any, y: Any, sample_weight: Any, reading: ReadOptions) -> Survey:
     """Check one batch or chunk, and return the kinds and the levels of its columns."""
     data = _read_training(X, y, sample_weight, reading)
-    return survey_of(data.block, data.features.names, reading)
+    return Survey.of(*checked_table(data.block, data.features.names, reading))
 
 
-def _as_array_rows(prepared: Prepared, names: list[Any] | None, device: Device | None) -> ArrayRows:
-    rows = ArrayRows(*prepared.block, device, precision=prepared.precision, names=names)
-    rows.encoding = prepared.encoding
-    rows.incomplete = prepared.incomplete
-    return rows
-
-
-def _take_checked(rows: ArrayRows, chosen: Array, is_weighted: bool) -> Block:
+def _take_checked(rows: ArrayRows, chosen: Array, is_weighted: bool) -> ArrayRows:
     """Return the chosen rows. Infinity is an error even in the rows that are left out."""
     largest_values(rows)
     arrays = rows.X, rows.Y, rows.w if is_weighted else None
-    return Block(*(None if x is None else ops.take_rows(x, chosen) for x in arrays))
+    X, Y, w = (None if x is None else ops.take_rows(x, chosen) for x in arrays)
+    return ArrayRows(X, Y, w, rows.device).copy_description(rows)
 
 
 def array_rows(
@@ -160,29 +149,17 @@ def array_rows(
 ) -> ArrayRows:
     """Check X, y and the weights, and return them as rows to be computed on by `backend`."""
     data = _read_training(X, y, sample_weight, reading)
-    block, names = data.block, data.features.names
-    prepared = prepare(block, data.features.precision, names, reading)
-    n_dropped = 0
-    if prepared.incomplete is not None:
-        complete = namespace(prepared.incomplete).nonzero(~prepared.incomplete)[0]
-        n_dropped = block.X.shape[0] - complete.shape[0]
+    rows = prepare(data.block, data.features.precision, data.features.names, reading, backend)
+    if rows.incomplete is not None:
+        complete = namespace(rows.incomplete).nonzero(~rows.incomplete)[0]
         if reading.removes_rows:
             if not complete.shape[0]:
                 raise missing.no_complete_row()
-            kept = _take_checked(
-                _as_array_rows(prepared, names, None), complete, block.w is not None
-            )
-            prepared = prepared._replace(block=kept, incomplete=None)
-    X = prepared.block.X
-    n, d = X.shape
-    entries = X.nnz if is_sparse(X) else n * d
-    operations = entries * min(n, d, MAX_OPERATIONS_PER_ENTRY)
-    device = choose_device(backend, device_of(X), operations, 8 * entries)
-    rows = _as_array_rows(prepared, names, device)
+            rows = _take_checked(rows, complete, data.block.w is not None)
+        rows.n_dropped = data.block.X.shape[0] - complete.shape[0]
     rows.y_is_vector = data.y_is_vector
     rows.y_is_narrow = data.y_is_narrow
     rows.target_names = data.target_names
-    rows.n_dropped = n_dropped
     return rows
 
 
@@ -195,9 +172,8 @@ def query_rows(X: Any, sample_weight: Any = None, reading: ReadOptions = STRICT)
         with device.active():
             w = w if origin is None else _following_to_host(origin, w)
             w = as_weights(device, w, n, reading.drops_missing)
-    prepared = prepare(Block(X, device.zeros((n, 0)), w), precision, names, reading)
-    queries = _as_array_rows(prepared, names, None)
-    incomplete = prepared.incomplete
+    queries = prepare(Block(X, device.zeros((n, 0)), w), precision, names, reading)
+    incomplete = queries.incomplete
     if reading.removes_rows and incomplete is not None:
         # A query filled with zeros may lie far from the data, where local fits are slow. So the
         # first complete query stands in for each incomplete one, whose result becomes NaN anyway.
@@ -205,8 +181,8 @@ def query_rows(X: Any, sample_weight: Any = None, reading: ReadOptions = STRICT)
             xp = device.xp
             stand_in = xp.argmin(xp.astype(incomplete, xp.int8))
             chosen = xp.where(incomplete, stand_in, device.arange(n))
-            kept = _take_checked(queries, chosen, w is not None)
-        queries = _as_array_rows(prepared._replace(block=kept), names, None)
+            queries = _take_checked(queries, chosen, w is not None)
+        queries.incomplete = incomplete
     queries.origin = origin
     return queries
 
