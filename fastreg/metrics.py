@@ -16,7 +16,7 @@ from ._data.dask import DaskRows
 from ._data.frames import is_dask_frame, names_of
 from ._data.labels import check_targets
 from ._data.lazy import is_dask
-from ._data.validation import as_array_on, as_weights
+from ._data.validation import as_weights, dense_on
 
 __all__ = ["mean_squared_error", "pearson_r", "r2_score"]
 
@@ -118,8 +118,8 @@ def _in_memory(y_true: Any, y_pred: Any, sample_weight: Any, allows_nan: bool = 
     check_targets(names_of(y_true), names_of(y_pred), "y_pred", "y_true")
     a, b = as_numbers(y_true, "y_true")[0], as_numbers(y_pred, "y_pred")[0]
     input_device = _common_device(a, b)
-    a = as_array_on(input_device, a, "y_true")
-    b = as_array_on(input_device, b, "y_pred", "y_true")
+    a = dense_on(input_device, a, "y_true")
+    b = dense_on(input_device, b, "y_pred", "y_true")
     a, b = _as_columns(a, b)
     return ArrayRows(a, b, as_weights(input_device, sample_weight, a.shape[0], allows_nan))
 

@@ -12,10 +12,11 @@ from narwhals import dependencies
 from .._backend import Array, device_of, to_host
 from .checks import check_lengths
 from .cluster_codes import check_label_count, label_values
+from .conversion import as_numbers
 from .frames import as_series, is_dask_frame
 from .labels import index_of, reordered_index
 from .lazy import chunks_of, in_memory, is_dask
-from .validation import as_array_on
+from .validation import dense_on
 
 HASH_MODULUS = 1 << 64  # sums of hashes wrap around as uint64 does
 
@@ -68,7 +69,7 @@ def _extents(x: Any, chunks: list[Any]) -> list[Any]:
 def _on_host(data: Any, label: str) -> Array:
     if label == "cluster":
         return to_host(label_values(data))
-    return to_host(as_array_on(device_of(data), data, label))
+    return to_host(dense_on(device_of(data), as_numbers(data, label)[0], label))
 
 
 def _piece(chunk: Any, height: int, start: int, stop: int, label: str) -> Array:

@@ -28,15 +28,11 @@ from .rows import Block, Rows
 from .survey import Survey
 
 
-def as_array_on(input_device: Device, data: Any, label: str, leader: str = "X") -> Array:
-    """Return `data` as a dense array on `input_device`, the device of the argument `leader`.
+def dense_on(input_device: Device, data: Array, label: str, leader: str = "X") -> Array:
+    """Return numbers as a dense array on `input_device`, the device of the argument `leader`.
 
     Data on the host is moved there. Data on any other device is refused.
     """
-    return _dense_on(input_device, as_numbers(data, label)[0], label, leader)
-
-
-def _dense_on(input_device: Device, data: Array, label: str, leader: str = "X") -> Array:
     device = device_of(data)
     if device != input_device and not device.is_host:
         raise ValueError(
@@ -58,7 +54,8 @@ def as_weights(
     # Weights on the host are checked there, which spares a wait for the device.
     source = device_of(sample_weight)
     checked_on = source if source.is_host else input_device
-    w = as_array_on(checked_on, as_series(sample_weight), "sample_weight")
+    w, _ = as_numbers(as_series(sample_weight), "sample_weight")
+    w = dense_on(checked_on, w, "sample_weight")
     xp = namespace(w)
     w = xp.astype(w, xp.float64, copy=False)
     check_lengths(n_rows, (n_rows,), tuple(w.shape))
@@ -118,7 +115,7 @@ def _read_training(X: Any, y: Any, sample_weight: Any, reading: ReadOptions) -> 
     n_rows, input_device = X.shape[0], device_of(X)
     target_names = names_of(y)
     y, y_precision = as_numbers(y, "y")
-    y = _dense_on(input_device, y, "y")
+    y = dense_on(input_device, y, "y")
     check_lengths(n_rows, tuple(y.shape), None)
     w = as_weights(input_device, sample_weight, n_rows, reading.drops_missing)
     y_is_vector = y.ndim == 1
