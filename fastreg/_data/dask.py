@@ -11,15 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._backend import (
-    HOST,
-    Array,
-    Device,
-    ignore_fp_warnings,
-    move,
-    progress,
-    running_on,
-)
+from .._backend import HOST, Array, Device, ignore_fp_warnings, move, progress, running_on
 from .._backend.arrays import spans
 from .._backend.cpu import blas, threads
 from .._backend.foreign import working_device
@@ -36,6 +28,8 @@ from .survey import Survey
 from .validation import array_rows, survey_rows
 
 FAN_IN = 8  # results merged by one task; a larger value means fewer tasks, and more memory
+
+Merge = Callable[[Any, Any], Any]
 
 
 def checked_matrix(X: Any) -> Any:
@@ -96,21 +90,13 @@ def _on_chunk(
         return move(_ChunkTotals(result, part.n_rows, part.n_dropped, checksum), HOST)
 
 
-def _merge_totals(
-    merge: Callable[[Any, Any], Any], *totals: _ChunkTotals | None
-) -> _ChunkTotals | None:
-    present = [total for total in totals if total is not None]
-    if not present:
-        return None
-    first, *others = (total.result for total in present)
-    with ignore_fp_warnings():
-        return _ChunkTotals(
-            # Merging overwrites its first argument, which Dask may reuse after losing a worker.
-            result=functools.reduce(merge, others, copy.deepcopy(first)),
-            n_rows=sum(total.n_rows for total in present),
-            n_dropped=sum(total.n_dropped for total in present),
-            fingerprint=sum(total.fingerprint for total in present),
-        )
+def _merge_totals(merge: Merge, a: _ChunkTotals, b: _ChunkTotals) -> _ChunkTotals:
+    return _ChunkTotals(
+        result=merge(a.result, b.result),
+        n_rows=a.n_rows + b.n_rows,
+        n_dropped=a.n_dropped + b.n_dropped,
+        fingerprint=a.fingerprint + b.fingerprint,
+    )
 
 
 def _survey_chunk(reading: ReadOptions, X: Any, y: Any, w: Any) -> Survey | None:
@@ -118,17 +104,23 @@ def _survey_chunk(reading: ReadOptions, X: Any, y: Any, w: Any) -> Survey | None
         return survey_rows(X, y, w, reading) if X.shape[0] else None
 
 
-def _merge_surveys(*surveys: Survey | None) -> Survey | None:
-    present = [survey for survey in surveys if survey is not None]
-    return functools.reduce(Survey.merge, present) if present else None
+def _merge_present(merge: Merge, *results: Any) -> Any:
+    """Merge the results of several tasks. None stands for no rows."""
+    present = [result for result in results if result is not None]
+    if not present:
+        return None
+    with ignore_fp_warnings():
+        # Merging overwrites its first argument, which Dask may reuse after losing a worker.
+        return functools.reduce(merge, present[1:], copy.deepcopy(present[0]))
 
 
-def _tree_reduce(tasks: list[Any], merge: Callable[..., Any]) -> Any:
+def _tree_reduce(tasks: list[Any], merge: Merge) -> Any:
     """Compute the tasks, and merge their results on the workers, `FAN_IN` at a time."""
     import dask
 
+    merged = dask.delayed(functools.partial(_merge_present, merge))
     while len(tasks) > 1:
-        tasks = [dask.delayed(merge)(*tasks[span]) for span in spans(len(tasks), FAN_IN)]
+        tasks = [merged(*tasks[span]) for span in spans(len(tasks), FAN_IN)]
     return tasks[0].compute()
 
 
@@ -178,7 +170,7 @@ class DaskRows(Rows):
         import dask
 
         task = dask.delayed(functools.partial(_survey_chunk, self._reading))
-        survey = _tree_reduce([task(*chunk) for chunk in self._chunks], _merge_surveys)
+        survey = _tree_reduce([task(*chunk) for chunk in self._chunks], Survey.merge)
         if survey is None:
             raise changed_rows("it had rows and then none")
         return survey
