@@ -173,7 +173,7 @@ class ArrayRows(Rows):
     def evenly_spaced(self, size: int) -> Block:
         """Return at most `size` evenly spaced rows. The row of largest weight is among them."""
         if size == 1 and self.w is None and not self.is_sparse:
-            return Block(ops.slice_rows(self.X, slice(0, 1)), self.Y[:1, :], None)
+            return Block(ops.slice_rows(self.X, slice(0, 1)), self.Y[:1, :])
         size = min(size, self.n_rows)
         chosen = np.arange(size) * (self.n_rows - 1) // max(size - 1, 1)
         if self.w is not None and size < self.n_rows:
@@ -247,13 +247,8 @@ class ArrayRows(Rows):
         arrays = [x for x in (self.X, self.Y, self.w) if x is not None]
         kept = [transfer.empty_like(x, device) for x in arrays] if self._keeps_blocks else []
         blocks = transfer.iter_blocks(device.native, device, arrays, slices, kept)
-
-        def read_next(_: slice) -> Block:
-            X, Y, *weights = next(blocks)
-            return Block(X, Y, weights[0] if weights else None)
-
         with contextlib.closing(blocks):
-            result = run(slices, read_next)
+            result = run(slices, lambda _: Block(*next(blocks)))
         if kept:
             self._store_on_device(*kept)
         return result

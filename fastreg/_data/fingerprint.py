@@ -4,6 +4,7 @@ A random projection turns each row's features into one number t, and its targets
 The fingerprint is the weighted 3 × 3 Gram matrix of [1, t, s].
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,23 +42,23 @@ def _direction(A: Array, seed: int) -> Array:
     return HOST.normal(A.shape[1], seed) / np.where(sizes > 0, sizes, 1.0)
 
 
-def _sums(block: Block, projection: Projection) -> tuple[Array]:
+def _sums(block: Block, projection: Projection) -> Array:
     device = device_of(block.Y)
     t = ops.times(block.X, projection.features)
     s = ops.times(ops.subtract_row(block.Y, projection.y_shift), projection.targets)
     A = device.xp.stack([device.ones(t.shape[0]), t, s])
     if block.w is not None:
         A *= device.xp.sqrt(block.w / projection.weight_unit)
-    return (A @ A.T,)
+    return A @ A.T
 
 
 def fingerprint(part: ArrayRows, projection: Projection) -> Array:
     """Return the part's term of the fingerprint, computed and left where the part lives."""
     if type(part.X) is np.ndarray and part.X.size <= SMALL_BATCH:
-        return _sums(Block(part.X, part.Y, part.w), projection)[0]
+        return _sums(Block(part.X, part.Y, part.w), projection)
     unmoved = ArrayRows(part.X, part.Y, part.w)
     with unmoved.device.active():
-        return unmoved.reduce(_sums, projection, to=unmoved.device)[0]
+        return unmoved.reduce(_sums, projection, merge=operator.add, to=unmoved.device)
 
 
 def fingerprints_differ(first: np.ndarray, later: np.ndarray) -> bool:

@@ -1,6 +1,5 @@
 """Rows that are computed on the fly from those of another source, and never stored."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +8,6 @@ from .array import ArrayRows
 from .rows import Block, Result, Rows, add
 
 Transform = Callable[[ArrayRows], ArrayRows]
-
-
-def _on_transformed(
-    transform: Transform, function: Callable[..., Result], part: ArrayRows, *arguments: Any
-) -> Result:
-    return function(transform(part), *arguments)
 
 
 class MappedRows(Rows):
@@ -42,5 +35,9 @@ class MappedRows(Rows):
         merge: Callable[[Result, Result], Result] = add,
         to: Device = HOST,
     ) -> Result:
-        on_part = functools.partial(_on_transformed, self._transform, function)
+        transform = self._transform  # so that the source itself is not sent to Dask's workers
+
+        def on_part(part: ArrayRows, *moved: Any) -> Result:
+            return function(transform(part), *moved)
+
         return self._source.reduce_parts(on_part, *arguments, merge=merge, to=to)

@@ -3,6 +3,7 @@
 Removing such rows would copy X. Instead they stay in place, with 0 for each NaN and a weight of 0.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -49,17 +50,17 @@ def incomplete_rows(block: Block) -> Array | None:
         return found if rows.device.xp.any(found) else None
 
 
-def _incomplete_mask(part: ArrayRows) -> tuple[list[Array]]:
+def _incomplete_mask(part: ArrayRows) -> list[Array]:
     """Return the part's mask in a list, so that adding the parts' results collects them."""
     mask = part.input_device.zeros(part.n_rows) > 0 if part.incomplete is None else part.incomplete
-    return ([mask],)
+    return [mask]
 
 
 def incomplete_among(rows: Rows) -> Array | None:
     """Return a mask of the rows that were dropped, or None. The rows must have had a pass."""
     if not rows.n_dropped:
         return None
-    (masks,) = rows.reduce_parts(_incomplete_mask, to=rows.input_device)
+    masks = rows.reduce_parts(_incomplete_mask, merge=operator.add, to=rows.input_device)
     return rows.input_device.xp.concat(masks)
 
 

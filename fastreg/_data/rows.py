@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
     X: Array
     Y: Array
-    w: Array | None
+    w: Array | None = None
 
 
 def add(total: Any, more: Any) -> Any:

@@ -44,23 +44,6 @@ def _add_each(a: list[Any], b: list[Any]) -> list[Any]:
     return [q if p is None else p if q is None else add(p, q) for p, q in zip(a, b, strict=True)]
 
 
-def _on_part(
-    function: Callable[..., Any],
-    subsets: Sequence[Subset],
-    options: Any,
-    part: ArrayRows,
-    *arguments: Any,
-) -> list[Any]:
-    totals = []
-    for subset in subsets:
-        results = [
-            piece.reduce(function, *arguments, to=part.device, **options)
-            for piece in _pieces(subset, part)
-        ]
-        totals.append(functools.reduce(add, results) if results else None)
-    return totals
-
-
 def reduce_each(
     rows: Rows,
     subsets: Sequence[Subset],
@@ -70,7 +53,17 @@ def reduce_each(
     **options: Any,
 ) -> list[Any]:
     """Return `Rows.reduce` of each subset, all from one pass. An empty subset gives None."""
-    on_part = functools.partial(_on_part, function, subsets, options)
+
+    def on_part(part: ArrayRows, *moved: Any) -> list[Any]:
+        totals = []
+        for subset in subsets:
+            results = [
+                piece.reduce(function, *moved, to=part.device, **options)
+                for piece in _pieces(subset, part)
+            ]
+            totals.append(functools.reduce(add, results) if results else None)
+        return totals
+
     return rows.reduce_parts(on_part, *arguments, merge=_add_each, to=to)
 
 
