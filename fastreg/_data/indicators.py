@@ -30,8 +30,8 @@ class _Level:
         return self.codes[rows] == self.level
 
 
-def design_matrix(columns: Sequence[Any], dtype: Any) -> Any:
-    """Return the columns side by side as a matrix. Each is a vector, or is `Indicators`."""
+def design_matrix(columns: Sequence[Any]) -> Any:
+    """Return the columns side by side as a float64 matrix. Each is a vector or `Indicators`."""
     numbers, positions, categories = [], [], []
     width = 0
     for column in columns:
@@ -46,15 +46,13 @@ def design_matrix(columns: Sequence[Any], dtype: Any) -> Any:
     n_rows = len(columns[0].codes if isinstance(columns[0], Indicators) else columns[0])
     n_indicators = width - len(numbers)
     if n_indicators > HOST.tuning.dense_levels * len(categories):
-        dense = _matrix(numbers, n_rows, np.float64)
+        dense = _matrix(numbers, n_rows)
         return CategoricalMatrix(dense, np.array(positions, int), categories)
     for category in categories:  # insert the indicators among the numbers, from left to right
         levels = [_Level(category.codes, level) for level in range(category.size)]
         numbers[category.start : category.start] = levels
-    return _matrix(numbers, n_rows, dtype)
+    return _matrix(numbers, n_rows)
 
 
-def _matrix(columns: list[Any], n_rows: int, dtype: Any) -> Any:
-    if not columns or not n_rows:
-        return np.empty((n_rows, len(columns)), dtype)
-    return ColumnMatrix(columns, dtype).copied_if_small()
+def _matrix(columns: list[Any], n_rows: int) -> Any:
+    return ColumnMatrix(columns, np.float64).copied_if_small() if columns else np.empty((n_rows, 0))

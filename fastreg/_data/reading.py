@@ -169,15 +169,14 @@ def _encoded(
             precisions.append(column.precision)
             continue
         indicators = _indicators(table, j, encoding, incomplete, ignores_unseen)
-        if indicators.n_levels:
-            parts.append(indicators)
-            precisions += [EPS] * indicators.n_levels
-    if not parts:
+        parts.append(indicators)
+        precisions += [EPS] * indicators.n_levels
+    if not precisions:
         raise ValueError(
             "Each column of X has one level only, which leaves no term to fit. Add a column that "
             "varies, or for partial_fit, declare all the levels in a categorical type."
         )
-    return design_matrix(parts, np.float64), common_precision(precisions)
+    return design_matrix(parts), common_precision(precisions)
 
 
 def _indicators(

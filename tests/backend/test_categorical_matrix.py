@@ -19,7 +19,7 @@ def table(rng, n, sizes, numbers=2, offset=0.0, common=False):
         c.codes[:, None] == np.arange(c.n_levels) if isinstance(c, Indicators) else c[:, None]
         for c in columns
     ]
-    return design_matrix(columns, np.float64), np.hstack(parts).astype(float)
+    return design_matrix(columns), np.hstack(parts).astype(float)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
