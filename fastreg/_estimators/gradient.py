@@ -236,8 +236,7 @@ class GDRegressor(LinearModel):
     def _warm_coef(self, rows: Rows) -> np.ndarray:
         """Return the last fit's slopes, for these rows' terms. A new level starts at zero."""
         try:
-            self._check_columns(rows.n_columns, rows.names)
-            self._check_targets(rows)
+            self._check_rows(rows)
         except ValueError as error:
             raise ValueError(f"{error} To start afresh, use warm_start=False.") from None
         coef = np.atleast_2d(*fetch(self.coef_))

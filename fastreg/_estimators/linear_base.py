@@ -150,8 +150,7 @@ class LinearModel(Regressor):
             return self._score_rows(rows)
 
     def _score_rows(self, rows: Rows) -> float:
-        self._check_columns(rows.n_columns, rows.names)
-        self._check_targets(rows)
+        self._check_rows(rows)
         coef, intercept = fetch(self.coef_, self.intercept_)
         transform = functools.partial(_y_and_predictions, coef, intercept, self._y_is_narrow_)
         return r2_of_rows(MappedRows(rows, transform))
@@ -223,7 +222,9 @@ class LinearModel(Regressor):
                 f"of its tolerance. {cure}"
             )
 
-    def _check_targets(self, rows: Rows) -> None:
+    def _check_rows(self, rows: Rows) -> None:
+        """Refuse rows with other columns or targets than the fit's."""
+        self._check_columns(rows.n_columns, rows.names)
         n_targets = 1 if self.coef_.ndim == 1 else self.coef_.shape[0]
         if rows.n_targets != n_targets:
             raise ValueError(
@@ -234,8 +235,7 @@ class LinearModel(Regressor):
 
     def _match_to_fit(self, rows: Rows) -> None:
         """Check the rows against the fit, and give them its labels and its shape of y."""
-        self._check_columns(rows.n_columns, rows.names)
-        self._check_targets(rows)
+        self._check_rows(rows)
         rows.y_is_vector = self.coef_.ndim == 1
         rows.names = self._columns_
         rows.target_names = self._targets_ or rows.target_names

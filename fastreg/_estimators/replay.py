@@ -73,8 +73,7 @@ class Replay(NamedTuple):
             )
         with model._working(X):
             rows = as_rows(X, y, w, model.backend, model._fitted_reading())
-            model._check_columns(rows.n_columns, rows.names)
-            model._check_targets(rows)
+            model._check_rows(rows)
             settings = model._settings()
             alpha = number("alpha", model.alpha)
             problem = model._problem(rows)
