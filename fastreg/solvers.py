@@ -16,8 +16,9 @@ from ._data.validation import array_rows, query_rows
 from ._estimators import local_prediction
 from ._estimators.base import drops_missing
 from ._estimators.descent_control import checked_monitor, checked_start
+from ._estimators.gradient import GDRegressor
 from ._estimators.local_fitting import fit_loess, fit_lwlr
-from ._estimators.parameters import descent_settings, flag, number
+from ._estimators.parameters import flag, number
 from ._linear import auto
 from ._linear.iterative import driver
 from ._linear.problem import LeastSquaresProblem
@@ -76,7 +77,7 @@ def gradient_descent(
     The parameters are those of `GDRegressor` and of its `fit`. A descent that stops short of `tol`
     gives no warning here, so check the result's `converged`.
     """
-    settings = descent_settings(
+    settings = GDRegressor(
         method=method,
         learning_rate=learning_rate,
         batch_size=batch_size,
@@ -84,7 +85,7 @@ def gradient_descent(
         tol=tol,
         random_state=random_state,
         scale=scale,
-    )
+    )._settings()
     alpha, fit_intercept = number("alpha", alpha), flag("fit_intercept", fit_intercept)
     with running_on(device_of(X)):
         reading = ReadOptions(drops_missing(missing))

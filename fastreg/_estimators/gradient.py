@@ -13,14 +13,14 @@ from .._data.reading import ReadOptions
 from .._data.validation import array_rows
 from .._linear import new_terms
 from .._linear.iterative import driver, stream
-from .._linear.iterative.methods import Settings
+from .._linear.iterative.methods import METHODS, Settings
 from .._linear.iterative.sgd_state import SGDState
 from .._linear.problem import LeastSquaresProblem
 from .._linear.qr_factor import QRFactor
 from .._linear.result import LinearFit
 from .descent_control import checked_monitor, checked_start, term_names
 from .linear_base import LinearModel, factor_to_store, require_same_intercept
-from .parameters import descent_settings, flag, is_auto, number
+from .parameters import count, flag, is_auto, number, one_of, seed_of
 
 
 def _has_partial_fit(model: "GDRegressor") -> bool:
@@ -184,15 +184,19 @@ class GDRegressor(LinearModel):
         return super()._reading()._replace(ignores_unseen=number("alpha", self.alpha) > 0)
 
     def _settings(self) -> Settings:
-        return descent_settings(
-            method=self.method,
-            learning_rate=self.learning_rate,
-            batch_size=self.batch_size,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            random_state=self.random_state,
-            scale=self.scale,
-        )
+        """Check the parameters of the descent. The method "auto" follows from the others."""
+        method = one_of("method", self.method, ("auto", *METHODS))
+        rate = size = limit = None
+        if not is_auto(self.learning_rate):
+            rate = number("learning_rate", self.learning_rate, positive=True, other=", or 'auto'")
+        if not is_auto(self.batch_size):
+            size = count("batch_size", self.batch_size, other=", or 'auto'")
+        if self.max_iter is not None:
+            limit = count("max_iter", self.max_iter, other=", or None")
+        if method == "auto":
+            method = "minibatch" if size else ("batch" if rate else "cg")
+        tol, seed = number("tol", self.tol), seed_of(self.random_state)
+        return Settings(method, rate, size, limit, tol, seed, flag("scale", self.scale))
 
     def _problem(self, rows: Rows) -> LeastSquaresProblem:
         return LeastSquaresProblem.of(rows, flag("fit_intercept", self.fit_intercept))

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from .._backend import to_host
-from .._linear.iterative.methods import METHODS, Settings
 
 SEED_LIMIT = 2**31  # a drawn seed is below this, so that it fits a 32-bit integer
 
@@ -66,32 +65,7 @@ def is_by_name(value: Any) -> bool:
     return is_labelled or isinstance(value, Mapping)
 
 
-def descent_settings(
-    *,
-    method: str,
-    learning_rate: Any,
-    batch_size: Any,
-    max_iter: Any,
-    tol: Any,
-    random_state: Any,
-    scale: Any,
-) -> Settings:
-    """Check the parameters of a descent. The method "auto" follows from those that are given."""
-    one_of("method", method, ("auto", *METHODS))
-    rate = size = None
-    if not is_auto(learning_rate):
-        rate = number("learning_rate", learning_rate, positive=True, other=", or 'auto'")
-    if not is_auto(batch_size):
-        size = count("batch_size", batch_size, other=", or 'auto'")
-    if method == "auto":
-        method = "minibatch" if size else ("batch" if rate else "cg")
-    limit = None if max_iter is None else count("max_iter", max_iter, other=", or None")
-    return Settings(
-        method, rate, size, limit, number("tol", tol), _seed(random_state), flag("scale", scale)
-    )
-
-
-def _seed(random_state: Any) -> int:
+def seed_of(random_state: Any) -> int:
     """Turn scikit-learn's `random_state` into an integer seed."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(SEED_LIMIT))
