@@ -26,11 +26,20 @@ _LABELS = ("y_true", "y_pred", "sample_weight")
 _SMALLEST_SAFE, _LARGEST_SAFE = 1e-200, 1e200
 
 
-class _Moments(NamedTuple):
-    """Weighted means for each target, on the host.
+class _Sums(NamedTuple):
+    """Weighted sums for each target, where a is y_true and b is y_pred, each less a constant."""
 
-    Unless a correlation was asked for, the last two only repeat `true_variance`.
-    """
+    weight: Array
+    squared_error: Array
+    a: Array
+    aa: Array
+    b: Array = 0.0  # the last three are summed only for a correlation
+    bb: Array = 0.0
+    ab: Array = 0.0
+
+
+class _Moments(NamedTuple):
+    """Weighted means for each target, on the host. The last two are 0 except for a correlation."""
 
     squared_error: Array
     true_variance: Array
@@ -54,8 +63,8 @@ def r2_score(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     For a constant y_true it is 1 if the predictions are exact, and else 0. Several targets give
     the mean of their scores.
     """
-    moments, _ = _measure(y_true, y_pred, sample_weight)
-    return _r2(moments)
+    with running_on(_common_device(y_true, y_pred)):
+        return r2_of_rows(_as_rows(y_true, y_pred, sample_weight))
 
 
 def pearson_r(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -74,7 +83,11 @@ def pearson_r(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
 def r2_of_rows(rows: Rows) -> float:
     """Return `r2_score` for rows whose X is y_true and whose Y is y_pred."""
     moments, _ = _moments_in_safe_units(rows, correlate=False)
-    return _r2(moments)
+    xp = HOST.xp
+    errors, variance = moments.squared_error, moments.true_variance
+    if_constant = xp.astype(errors == 0, xp.float64)
+    with ignore_fp_warnings():
+        return float(xp.where(variance > 0, 1 - errors / variance, if_constant).sum()) / len(errors)
 
 
 def r2_of_complete_rows(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -88,14 +101,6 @@ def r2_of_complete_rows(y_true: Any, y_pred: Any, sample_weight: Any = None) -> 
             block = missing.weightless(missing.filled(rows.X), rows.Y, rows.w, incomplete)
             rows = ArrayRows(*block)
         return r2_of_rows(rows)
-
-
-def _r2(moments: _Moments) -> float:
-    xp = HOST.xp
-    errors, variance = moments.squared_error, moments.true_variance
-    if_constant = xp.astype(errors == 0, xp.float64)
-    with ignore_fp_warnings():
-        return float(xp.where(variance > 0, 1 - errors / variance, if_constant).sum()) / len(errors)
 
 
 def _common_device(y_true: Any, y_pred: Any) -> Device:
@@ -192,7 +197,7 @@ def _moments(rows: Rows, correlate: bool, units: Array | None = None) -> _Moment
     require_weight(heaviest)
     origins = _in_units(X[top : top + 1, :], Y[top : top + 1, :], units)
 
-    def block_sums(block: Block, units: Array, a0: Array, b0: Array) -> tuple[Array, ...]:
+    def block_sums(block: Block, units: Array, a0: Array, b0: Array) -> _Sums:
         device = device_of(block.Y)
         a, b = _in_units(block.X, block.Y, units)
         w = device.ones(a.shape[0]) if block.w is None else block.w / heaviest
@@ -204,15 +209,10 @@ def _moments(rows: Rows, correlate: bool, units: Array | None = None) -> _Moment
         a = a - a0
         sums = (device.xp.sum(w), product(error, error), w @ a, product(a, a))
         if not correlate:
-            return sums
+            return _Sums(*sums)
         b = b - b0
-        return (*sums, w @ b, product(b, b), product(a, b))
+        return _Sums(*sums, w @ b, product(b, b), product(a, b))
 
     weight, *totals = rows.reduce(block_sums, units, *origins)
-    means = [total / (weight + TINY) for total in totals]
-    squared_error, a, aa = means[:3]
-    true_variance = aa - a * a
-    if not correlate:
-        return _Moments(squared_error, true_variance, true_variance, true_variance)
-    b, bb, ab = means[3:]
-    return _Moments(squared_error, true_variance, bb - b * b, ab - a * b)
+    squared_error, a, aa, b, bb, ab = (total / (weight + TINY) for total in totals)
+    return _Moments(squared_error, aa - a * a, bb - b * b, ab - a * b)
