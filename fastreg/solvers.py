@@ -15,13 +15,11 @@ from ._data.reading import ReadOptions
 from ._data.validation import array_rows, query_rows
 from ._estimators import local_prediction
 from ._estimators.base import drops_missing
-from ._estimators.descent_control import checked_monitor, checked_start
+from ._estimators.descent_control import checked_start
 from ._estimators.gradient import GDRegressor
 from ._estimators.local_fitting import fit_loess, fit_lwlr
 from ._estimators.parameters import flag, number
 from ._linear import auto
-from ._linear.iterative import driver
-from ._linear.problem import LeastSquaresProblem
 from ._linear.result import LinearFit
 from ._local.model import LocalFit
 
@@ -77,31 +75,25 @@ def gradient_descent(
     The parameters are those of `GDRegressor` and of its `fit`. A descent that stops short of `tol`
     gives no warning here, so check the result's `converged`.
     """
-    settings = GDRegressor(
+    model = GDRegressor(
         method=method,
+        alpha=alpha,
         learning_rate=learning_rate,
         batch_size=batch_size,
         max_iter=max_iter,
         tol=tol,
-        random_state=random_state,
         scale=scale,
-    )._settings()
-    alpha, fit_intercept = number("alpha", alpha), flag("fit_intercept", fit_intercept)
+        patience=patience,
+        callback=callback,
+        fit_intercept=fit_intercept,
+        random_state=random_state,
+        backend=backend,
+    )
     with running_on(device_of(X)):
         reading = ReadOptions(drops_missing(missing))
         rows = as_rows(X, y, sample_weight, backend, reading)
-        problem = LeastSquaresProblem.of(rows, fit_intercept)
-        start = checked_start(rows, fit_intercept, coef_init, intercept_init)
-        monitor = checked_monitor(
-            rows,
-            fit_intercept,
-            reading,
-            backend,
-            callback=callback,
-            validation=validation,
-            patience=patience,
-        )
-        return driver.solve(problem, alpha, settings, start, monitor).shaped_like(rows)
+        start = checked_start(rows, flag("fit_intercept", fit_intercept), coef_init, intercept_init)
+        return model._descend(rows, reading, start, validation).shaped_like(rows)
 
 
 def lwlr(

@@ -14,6 +14,7 @@ from .._data.validation import array_rows
 from .._linear import new_terms
 from .._linear.iterative import driver, stream
 from .._linear.iterative.methods import METHODS, Settings
+from .._linear.iterative.objective import Coefficients
 from .._linear.iterative.sgd_state import SGDState
 from .._linear.problem import LeastSquaresProblem
 from .._linear.qr_factor import QRFactor
@@ -201,32 +202,37 @@ class GDRegressor(LinearModel):
     def _problem(self, rows: Rows) -> LeastSquaresProblem:
         return LeastSquaresProblem.of(rows, flag("fit_intercept", self.fit_intercept))
 
-    def _fit_rows(
-        self, rows: Rows, coef_init: Any = None, intercept_init: Any = None, validation: Any = None
-    ) -> None:
+    def _descend(
+        self, rows: Rows, reading: ReadOptions, start: Coefficients | None, validation: Any
+    ) -> LinearFit:
+        """Run the descent, and store nothing. `reading` is for the held-out rows."""
         settings = self._settings()
         alpha = number("alpha", self.alpha)
         problem = self._problem(rows)
-        has_intercept = bool(problem.n_intercept)
+        monitor = checked_monitor(
+            rows,
+            bool(problem.n_intercept),
+            reading,
+            self.backend,
+            callback=self.callback,
+            validation=validation,
+            patience=self.patience,
+        )
+        return driver.solve(problem, alpha, settings, start, monitor)
+
+    def _fit_rows(
+        self, rows: Rows, coef_init: Any = None, intercept_init: Any = None, validation: Any = None
+    ) -> None:
+        has_intercept = flag("fit_intercept", self.fit_intercept)
         is_warm = flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         if is_warm and coef_init is None:
             coef_init = self._warm_coef(rows)
             if has_intercept and intercept_init is None:
                 intercept_init = self.intercept_
         start = checked_start(rows, has_intercept, coef_init, intercept_init)
-        monitor = checked_monitor(
-            rows,
-            has_intercept,
-            self._reading(),
-            self.backend,
-            callback=self.callback,
-            validation=validation,
-            patience=self.patience,
-        )
+        fit = self._descend(rows, self._reading(), start, validation)
 
-        fit = driver.solve(problem, alpha, settings, start, monitor)
-
-        cure = "use method='cg'" if settings.scale else "use scale=True"
+        cure = "use method='cg'" if self.scale else "use scale=True"
         self._warn_if_unconverged(fit, f"Raise max_iter, {cure}, or leave the settings automatic.")
         optional = {
             "_start_": None if start is None else tuple(start),
