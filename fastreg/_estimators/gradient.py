@@ -13,14 +13,15 @@ from .._data.reading import ReadOptions
 from .._data.validation import array_rows
 from .._linear import new_terms
 from .._linear.iterative import driver, stream
-from .._linear.iterative.methods import Settings
+from .._linear.iterative.methods import METHODS, Settings
+from .._linear.iterative.objective import Coefficients
 from .._linear.iterative.sgd_state import SGDState
 from .._linear.problem import LeastSquaresProblem
 from .._linear.qr_factor import QRFactor
 from .._linear.result import LinearFit
 from .descent_control import checked_monitor, checked_start, term_names
 from .linear_base import LinearModel, factor_to_store, require_same_intercept
-from .parameters import descent_settings, flag, is_auto, number
+from .parameters import count, flag, is_auto, number, one_of, seed_of
 
 
 def _has_partial_fit(model: "GDRegressor") -> bool:
@@ -184,45 +185,54 @@ class GDRegressor(LinearModel):
         return super()._reading()._replace(ignores_unseen=number("alpha", self.alpha) > 0)
 
     def _settings(self) -> Settings:
-        return descent_settings(
-            method=self.method,
-            learning_rate=self.learning_rate,
-            batch_size=self.batch_size,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            random_state=self.random_state,
-            scale=self.scale,
-        )
+        """Check the parameters of the descent. The method "auto" follows from the others."""
+        method = one_of("method", self.method, ("auto", *METHODS))
+        rate = size = limit = None
+        if not is_auto(self.learning_rate):
+            rate = number("learning_rate", self.learning_rate, positive=True, other=", or 'auto'")
+        if not is_auto(self.batch_size):
+            size = count("batch_size", self.batch_size, other=", or 'auto'")
+        if self.max_iter is not None:
+            limit = count("max_iter", self.max_iter, other=", or None")
+        if method == "auto":
+            method = "minibatch" if size else ("batch" if rate else "cg")
+        tol, seed = number("tol", self.tol), seed_of(self.random_state)
+        return Settings(method, rate, size, limit, tol, seed, flag("scale", self.scale))
 
     def _problem(self, rows: Rows) -> LeastSquaresProblem:
         return LeastSquaresProblem.of(rows, flag("fit_intercept", self.fit_intercept))
 
-    def _fit_rows(
-        self, rows: Rows, coef_init: Any = None, intercept_init: Any = None, validation: Any = None
-    ) -> None:
+    def _descend(
+        self, rows: Rows, reading: ReadOptions, start: Coefficients | None, validation: Any
+    ) -> LinearFit:
+        """Run the descent, and store nothing. `reading` is for the held-out rows."""
         settings = self._settings()
         alpha = number("alpha", self.alpha)
         problem = self._problem(rows)
-        has_intercept = bool(problem.n_intercept)
+        monitor = checked_monitor(
+            rows,
+            bool(problem.n_intercept),
+            reading,
+            self.backend,
+            callback=self.callback,
+            validation=validation,
+            patience=self.patience,
+        )
+        return driver.solve(problem, alpha, settings, start, monitor)
+
+    def _fit_rows(
+        self, rows: Rows, coef_init: Any = None, intercept_init: Any = None, validation: Any = None
+    ) -> None:
+        has_intercept = flag("fit_intercept", self.fit_intercept)
         is_warm = flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         if is_warm and coef_init is None:
             coef_init = self._warm_coef(rows)
             if has_intercept and intercept_init is None:
                 intercept_init = self.intercept_
         start = checked_start(rows, has_intercept, coef_init, intercept_init)
-        monitor = checked_monitor(
-            rows,
-            has_intercept,
-            self._reading(),
-            self.backend,
-            callback=self.callback,
-            validation=validation,
-            patience=self.patience,
-        )
+        fit = self._descend(rows, self._reading(), start, validation)
 
-        fit = driver.solve(problem, alpha, settings, start, monitor)
-
-        cure = "use method='cg'" if settings.scale else "use scale=True"
+        cure = "use method='cg'" if self.scale else "use scale=True"
         self._warn_if_unconverged(fit, f"Raise max_iter, {cure}, or leave the settings automatic.")
         optional = {
             "_start_": None if start is None else tuple(start),
@@ -236,8 +246,7 @@ class GDRegressor(LinearModel):
     def _warm_coef(self, rows: Rows) -> np.ndarray:
         """Return the last fit's slopes, for these rows' terms. A new level starts at zero."""
         try:
-            self._check_columns(rows.n_columns, rows.names)
-            self._check_targets(rows)
+            self._check_rows(rows)
         except ValueError as error:
             raise ValueError(f"{error} To start afresh, use warm_start=False.") from None
         coef = np.atleast_2d(*fetch(self.coef_))
