@@ -36,7 +36,6 @@ class Neighbourhoods:
     squared_distances: Array  # (queries, m), in bandwidths
     log_w: Array  # (queries, m): the kernel times the row's own weight
     log_outside: Array  # (queries,): a bound on the total weight of all other rows
-    log_decay: Array  # (queries,): a bound on the kernel at any other row, over that at the nearest
     radius: Array  # (queries,), in bandwidths
     log_unit: Array  # (queries,): the largest weight itself
 
@@ -74,7 +73,6 @@ class Neighbourhoods:
             squares,
             log_w=log_w - log_largest[:, None],
             log_outside=log_outside,
-            log_decay=kernel.log_decay,
             radius=kernel.radius,
             log_unit=log_largest + kernel.log_unit,
         )
@@ -100,8 +98,8 @@ class _LogKernel(NamedTuple):
 
     log_values: Array  # (queries, m)
     log_unit: Array  # (queries,)
-    log_decay: Array  # this and the next are as in `Neighbourhoods`
-    radius: Array
+    log_decay: Array  # (queries,): a bound on the kernel at any other row, over that at the nearest
+    radius: Array  # (queries,), in bandwidths
 
 
 def _excess(problem: LocalProblem, X: Array, Z: Array, squares: Array) -> Array:

@@ -15,11 +15,8 @@ from .weighting import Neighbourhoods
 
 FIRST_SIZE = 32  # rows in a first window
 MIN_WINDOWS = 8  # a search for nearest rows saves time only if the data fills this many windows
-# A window that is too small grows by one of these factors.
-SLOW_GROWTH = 2  # if windows are expected to be small
-GROWTH = 4
-FAST_GROWTH = 16  # if the kernel has hardly decayed at the farthest row, as judged by
-SLIGHT_LOG_DECAY = -2.0
+GROWTH = 4  # a window that is too small grows by this factor
+SLOW_GROWTH = 2  # or by this one, if windows are expected to be small
 LARGE_WINDOW = 1 << 22  # entries: larger ones go one at a time, or each thread would hold its own
 SAMPLED_QUERIES = 16  # show whether the windows are small
 MANY_QUERIES = 2048  # with fewer, that sample costs more than it can save
@@ -33,15 +30,12 @@ def stage(problem: LocalProblem, Q: Array, largest: int | None = None) -> Output
     m = _first_size(problem)
     while pending.shape[0]:
         m = n if 2 * m > n else m
-        found, hardly_decays = _answer_all(problem, xp.take(Q, pending, axis=1), m)
+        found = _answer_all(problem, xp.take(Q, pending, axis=1), m)
         out.put(pending, found)
         pending = pending[found.is_unanswered]
         if m == n or (largest and m >= largest):
             break
-        if largest:
-            m *= SLOW_GROWTH
-        else:
-            m *= FAST_GROWTH if hardly_decays and not problem.kernel.is_compact else GROWTH
+        m *= SLOW_GROWTH if largest else GROWTH
     return out
 
 
@@ -67,26 +61,25 @@ def _first_size(problem: LocalProblem) -> int:
     return math.ceil(problem.neighbours / copies * problem.stretch**2) + 1
 
 
-def _answer_all(problem: LocalProblem, Q: Array, m: int) -> tuple[Outputs, bool]:
-    """Return the outputs from windows of m rows, and whether the kernel hardly decays in all."""
+def _answer_all(problem: LocalProblem, Q: Array, m: int) -> Outputs:
+    """Return the outputs from windows of m rows."""
     device, tuning = problem.device, problem.device.tuning
     search, (d, n_queries) = problem.geometry.neighbour_search, Q.shape
     entries = m * (problem.polynomial.n_terms + problem.Y.shape[0] + d)  # for each query
     entries = max(entries, search.prepare(n_queries, m))
     batches = spans(n_queries, max(1, device.affordable(tuning.window_entries) // entries))
 
-    def on_batch(span: slice) -> tuple[Outputs, float]:
+    def on_batch(span: slice) -> Outputs:
         queries = Q[:, span]
         rows = search.nearest(problem.frame.scaled(queries), m)
         if queries.shape[1] * entries <= tuning.host_window_entries:
             nearby = Neighbourhoods.of(*problem.windows_on_host(queries, rows))
         else:
             nearby = Neighbourhoods.of(problem, queries, rows)
-        return move(_answer(nearby), device), float(nearby.problem.device.xp.min(nearby.log_decay))
+        return move(_answer(nearby), device)
 
     work = n_queries * entries if entries < LARGE_WINDOW else 0
-    parts, log_decays = zip(*problem.parallel_map(on_batch, batches, work), strict=True)
-    return Outputs.concat(parts), min(log_decays) > SLIGHT_LOG_DECAY
+    return Outputs.concat(problem.parallel_map(on_batch, batches, work))
 
 
 def _answer(nearby: Neighbourhoods) -> Outputs:
