@@ -14,7 +14,6 @@ from .array import ArrayRows
 from .rows import Block
 
 TOLERANCE = 1e-8  # relative: far above the rounding of reordered sums, and below a row's share
-SMALL_BATCH = 1 << 16  # entries; a smaller part is summed directly, without cutting it into blocks
 
 
 class Projection(NamedTuple):
@@ -54,8 +53,6 @@ def _sums(block: Block, projection: Projection) -> Array:
 
 def fingerprint(part: ArrayRows, projection: Projection) -> Array:
     """Return the part's term of the fingerprint, computed and left where the part lives."""
-    if type(part.X) is np.ndarray and part.X.size <= SMALL_BATCH:
-        return _sums(Block(part.X, part.Y, part.w), projection)
     unmoved = ArrayRows(part.X, part.Y, part.w)
     with unmoved.device.active():
         return unmoved.reduce(_sums, projection, merge=operator.add, to=unmoved.device)
