@@ -18,7 +18,7 @@ from .._data.encoding import Encoding
 from .._data.frames import names_of
 from .._data.labels import Names, check_columns, check_targets
 from .._data.missing import NoWeightError, no_complete_row
-from .._data.reading import STRICT, ReadOptions
+from .._data.reading import ReadOptions
 from .._data.validation import query_rows
 from ..metrics import r2_of_complete_rows, r2_score
 from .parameters import one_of
@@ -123,11 +123,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _queries(self, X: Any, sample_weight: Any = None) -> ArrayRows:
         """Return X as rows to predict at, checked against the fitted columns."""
-        self._require_fit()
-        # Plain NumPy input skips `_fitted_reading`, which would slow a prediction for one row.
-        is_plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and not self._encoding_.kinds
-        reading = STRICT if is_plain and self.missing == "raise" else self._fitted_reading()
-        queries = query_rows(X, sample_weight, reading)
+        queries = query_rows(X, sample_weight, self._fitted_reading())
         self._check_columns(queries.n_columns, queries.names)
         queries.y_is_narrow = self._y_is_narrow_
         return queries
