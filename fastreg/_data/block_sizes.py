@@ -3,14 +3,13 @@
 import math
 
 from .._backend import Array, Device, is_sparse, memory
-from .._backend.cpu import blas, panels
+from .._backend.cpu import blas
 
 MIN_BLOCKS = 20 * blas.CORES  # so that the threads' copies of blocks are a small share of the data
 WIDE_ROW = 32  # entries; wider rows take enough arithmetic for smaller blocks to repay a thread
 LONG_ROW = 1 << 14  # entries; with longer rows, half the cache is left for vectors of that length
 SPARSE_ENTRIES_PER_COLUMN = 8  # in a sparse block, so that it outweighs its dense result
 FEW_BLOCKS = 32  # a smaller count is rounded down to a power of two, to share evenly among threads
-MIN_ROUNDED_PANELS = 4  # a block of more panels is rounded up to a whole number of them
 MAPPED_BLOCKS = 64 * blas.CORES  # a mapped file may exceed memory, so copies must be smaller still
 MAPPED_BLOCK_BYTES = 1 << 18  # smaller blocks of a file would spend their time in Python
 
@@ -45,8 +44,6 @@ def on_host(device: Device, X: Array, width: float, min_rows: int) -> int:
     rows = _equal_heights(n, width, block_bytes // 8, min_rows)
     if memory.is_mapped(X):
         rows = min(rows, _in_mapped_file(X, width, min_rows))
-    if rows > MIN_ROUNDED_PANELS * panels.ROWS:
-        rows += -rows % panels.ROWS
     return max(1, min(rows, int(tuning.max_block_bytes / (8 * width))))
 
 
