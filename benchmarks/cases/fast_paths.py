@@ -28,6 +28,10 @@ def _without_stage(name):
     return lambda: mock.patch.dict(dispatch.STAGES, {name: lambda problem, queries: None})
 
 
+def _patched(name, value):
+    return lambda: mock.patch(f"fastreg.{name}", value)
+
+
 def _portable(file):
     """The portable primitives, in place of those that this file of `_backend/cpu` registers."""
 
@@ -72,6 +76,15 @@ def _fits(make, *arguments, **options):
     return lambda d: make(*arguments, **options).fit(d.X, d.y).predict(d.Q)
 
 
+def _held_out(d):
+    model = fastreg.GDRegressor(method="momentum")
+    return model.fit(d.X, d.y, validation=(d.X, d.y)).validation_history_
+
+
+def _interval(d):
+    return fastreg.Loess().fit(d.X, d.y).predict_interval(d.Q)
+
+
 def _linear():
     least_squares, ridge = _slopes(fastreg.LinearRegression), _slopes(fastreg.Ridge)
     tall = Dense(500_000, 30)
@@ -93,6 +106,10 @@ def _linear():
     one_by_one = _tuned(max_exact_working_set=0)
     wide, lasso = FewMatter(Dense(100, 2000), 0.01), _slopes(partial(fastreg.LassoCV, eps=0.02))
     yield _case("exact working sets", wide, lasso, one_by_one, 1e-2)
+    never_dense = _patched("_backend.sparse.DENSE_SHARE", 2)
+    yield _case("nearly dense sparse blocks", Sparse(50_000, 150, 30, "even"), ridge, never_dense)
+    by_passes = _patched("_linear.iterative.held_out.ValidationLoss._from_gram", lambda *_: None)
+    yield _case("held-out Gram matrix", Dense(50_000, 30, "correlated"), _held_out, by_passes)
 
 
 def _local():
@@ -111,6 +128,13 @@ def _local():
     yield _case("pruned tiles", Wavy(10_000, 3), _fits(LWLR, 0.03), _portable("kernel_sums"))
     yield _case("NumPy's own stacks", Wavy(300, 2, 100_000), _fits(LWLR, 0.2), _portable("stacks"))
     yield _case("partitions and k-d trees", Wavy(4000, 3), _fits(Loess), _portable("neighbours"))
+    one_hot, every_row = Wavy(3000, 151, 1, "one-hot"), "_local.fallback.elimination.SPARSE_SHARE"
+    yield _case("sparse elimination", one_hot, _fits(LWLR, 0.05), _patched(every_row, -1))
+    surface, tied = _fits(Loess, 0.3, surface="interpolate"), Wavy(20_000, 2, kind="tied")
+    full_size = _patched("_local.interpolation.tree.NARROW", 0)
+    yield _case("cells that shrink to their rows", tied, surface, full_size, 1e-2)
+    direct = _patched("_local.interpolation.interpolated.applies", lambda *_: False)
+    yield _case("interpolated residuals", Wavy(21_000, 2, 3), _interval, direct, 1e-3)
 
 
 CASES = [*_linear(), *_local()]

@@ -217,7 +217,8 @@ class Wavy:
     features: int
     queries: int = 0
     # "normal", "clustered" (heavy-tailed, far from zero), "spiky" (on a few very narrow peaks),
-    # "one-hot" (one category beside one number), "weighted" or "float32"
+    # "one-hot" (one category beside one number), "tied" (the last feature has three values),
+    # "weighted" or "float32"
     kind: str = ""
 
     def __str__(self):
@@ -234,6 +235,8 @@ class Wavy:
             points = 1000 + np.round(3 * points) / 3 + 0.02 * rng.standard_t(4, points.shape)
         if self.kind == "spiky":
             points = np.round(8 * points) + 1e-4 * rng.standard_normal(points.shape)
+        if self.kind == "tied":
+            points[:, -1] = np.floor(3 * points[:, -1])
         if self.kind == "one-hot":
             points[:, 1:] = np.eye(self.features - 1)[rng.permutation(n + m) % (self.features - 1)]
         y = np.sin(6 * points[:n]).sum(axis=1) + 0.1 * rng.standard_normal(n)

@@ -1,8 +1,9 @@
 """Which stage of local regression answers the queries, on real tables with clusters and ties."""
 
+from functools import partial
+from unittest import mock
+
 import fastreg
-from fastreg._backend import ignore_fp_warnings
-from fastreg._data.validation import query_rows
 from fastreg._local.dispatch import STAGES
 
 from ..harness.data import Table
@@ -15,10 +16,22 @@ TABLES = {  # and a narrow bandwidth for each
 }
 
 
+def answered_by(model, X):
+    """Count the distinct queries that each stage answers in `model.predict(X)`."""
+    counts = dict.fromkeys(STAGES, 0)
+
+    def counted(name, stage, problem, Q):
+        if (found := stage(problem, Q)) is not None:
+            counts[name] += Q.shape[1] - len(found.unanswered())
+        return found
+
+    with mock.patch.dict(STAGES, {name: partial(counted, name, STAGES[name]) for name in STAGES}):
+        model.predict(X)
+    return counts
+
+
 def _row(table, data, model):
-    with ignore_fp_warnings():
-        predictor, Q = model.fit(data.X, data.y)._prepare(query_rows(data.X))
-        counts = predictor.smoothers[0][0].at(Q).answered_by
+    counts = answered_by(model.fit(data.X, data.y), data.X)
     total = sum(counts.values())
     shares = [f"{100 * count / total:.2f}%" if count else "" for count in counts.values()]
     return [str(table), f"`{model!r}`", f"{total:,}", *shares]

@@ -41,3 +41,8 @@ class MappedRows(Rows):
             return function(transform(part), *moved)
 
         return self._source.reduce_parts(on_part, *arguments, merge=merge, to=to)
+
+
+def mapped(source: Rows, transform: Transform) -> Rows:
+    """Transform one array at once, and the parts of any other source as they are read."""
+    return transform(source) if isinstance(source, ArrayRows) else MappedRows(source, transform)

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend import Device, device_of, ops, to_device
 from .._backend.arrays import spans
 from .array import ArrayRows
-from .mapped import MappedRows
+from .mapped import mapped
 from .rows import Rows, add
 
 Subset = slice | np.ndarray  # positions in rising order, which may repeat
@@ -80,5 +80,4 @@ def reweighted_to(rows: Rows, subset: Subset, is_left_out: bool = False) -> Rows
 
     X is not copied.
     """
-    transform = functools.partial(_reweighted, subset, is_left_out)
-    return transform(rows) if isinstance(rows, ArrayRows) else MappedRows(rows, transform)
+    return mapped(rows, functools.partial(_reweighted, subset, is_left_out))

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from .._backend import HOST, namespace
 from .._backend.arrays import submatrix
-from .._data import ArrayRows, MappedRows, Rows
+from .._data import ArrayRows, Rows
+from .._data.mapped import mapped
 from . import auto, direct, dual, qr
 from .dual_equation import DualEquation
 from .problem import LeastSquaresProblem
@@ -53,11 +54,10 @@ def _with_targets(targets: list[int], part: ArrayRows) -> ArrayRows:
 def _problem_for(problem: LeastSquaresProblem, targets: list[int]) -> LeastSquaresProblem:
     """Return the problem of these targets alone."""
     rows, old = problem.rows, problem.preprocessor
-    select = functools.partial(_with_targets, targets)
     units = old.units and old.units._replace(y=submatrix(old.units.y, targets))
     return replace(
         problem,
-        rows=select(rows) if isinstance(rows, ArrayRows) else MappedRows(rows, select),
+        rows=mapped(rows, functools.partial(_with_targets, targets)),
         preprocessor=replace(old, y_shift=submatrix(old.y_shift, targets), units=units),
     )
 

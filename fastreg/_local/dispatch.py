@@ -34,14 +34,13 @@ WEIGHT_COST = 60  # a kernel weight takes about as long as this many multiply-ad
 def answer(
     problem: LocalProblem,
     Q: Array,
-    counts: dict[str, int] | None = None,
     stages: Iterable[str] | None = None,
     out: Outputs | None = None,
 ) -> Outputs:
     """Return the outputs of distinct queries Q (features, q), sorted by the first feature.
 
-    Each of `stages` (by default, all) gets the queries that are still unanswered, and adds the
-    number that it answers to `counts`. If some are answered already, pass their outputs as `out`.
+    Each of `stages` (by default, all) gets the queries that are still unanswered. If some are
+    answered already, pass their outputs as `out`.
     """
     xp, pending = problem.device.xp, None
     if out is not None:
@@ -60,8 +59,6 @@ def answer(
             out = found
         else:
             out.put(pending, found)
-        if counts is not None:
-            counts[name] += Q.shape[1] - left.shape[0]
         if not left.shape[0]:
             return out
         pending = left if pending is None else xp.take(pending, left)

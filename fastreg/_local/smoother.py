@@ -7,7 +7,7 @@ from typing import Any
 
 from .._backend import HOST, Array, fetch, move
 from .._backend.arrays import TINY, floor_power_of_two, spans
-from .dispatch import STAGES, answer, is_linear_time
+from .dispatch import answer, is_linear_time
 from .geometry import CoordinateFrame, Geometry
 from .outputs import Outputs
 from .problem import LocalProblem
@@ -35,7 +35,6 @@ class Smoothed:
     variance: Array  # (q,)
     shortfall: Array  # (features, q)
     coefficients: Array  # (terms, k, q)
-    answered_by: dict[str, int]  # how many distinct queries each stage answered
 
 
 class Smoother:
@@ -51,7 +50,7 @@ class Smoother:
     ) -> None:
         self.rows, self.window, self.precision = rows, window, precision
         # Interpolation replaces this function.
-        self.answer: Callable[[LocalProblem, Array, dict[str, int]], Outputs] = answer
+        self.answer: Callable[[LocalProblem, Array], Outputs] = answer
         xp, X = rows.device.xp, rows.points
         heaviest = xp.argmax(w, keepdims=True)
         w_unit = floor_power_of_two(xp.take(w, heaviest))
@@ -117,9 +116,9 @@ class Smoother:
         shortfall = merged is not None and (self.problem.penalty > 0 or "along" in wanted)
         problem = replace(self.problem, variance_weights=merged, shortfall=shortfall, **wanted)
         at_once = TARGETS_AT_ONCE if is_linear_time(problem) and problem.n_rows > MANY_ROWS else k
-        parts, counts = [], dict.fromkeys(STAGES, 0)
+        parts = []
         for targets in spans(k, at_once):
-            found = self.answer(replace(problem, Y=problem.Y[targets, :]), queries.points, counts)
+            found = self.answer(replace(problem, Y=problem.Y[targets, :]), queries.points)
             parts.append(found.map(queries.expand))
 
         fitted = xp.concat([part.fitted for part in parts]) * self.y_unit
@@ -130,7 +129,7 @@ class Smoother:
             beta = xp.concat([part.coefficients for part in parts], axis=1) * self.y_unit
             beta[0, ...] += self.y_shift
         last = parts[-1]  # the other outputs do not depend on y
-        return Smoothed(fitted, last.influence, last.variance, last.shortfall, beta, counts)
+        return Smoothed(fitted, last.influence, last.variance, last.shortfall, beta)
 
 
 def _y_unit(mean: Array, sample: Array) -> Array:

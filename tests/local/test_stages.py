@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.reports.stages import answered_by
 from fastreg import LWLR, Loess
 from fastreg._backend import ignore_fp_warnings, ops, to_host
-from fastreg._data.validation import query_rows
 from fastreg._local import dispatch
 from fastreg._local.kernels import KERNELS
 from fastreg._local.outputs import Layout, Outputs
@@ -88,9 +88,8 @@ def test_one_feature_leaves_hardly_a_query_to_the_quadratic_stages(rng, case):
     x = {"sentinel": np.where(x < -0.5, 0, 1.7e9 + 1e6 * x), "skewed": np.exp(x / 2)}.get(case, x)
     x = x + 1000 * (rng.random(x.shape) < 0.4) * (case == "two clusters")
     model = Loess(300 / len(x), degree=1) if case == "narrow" else Loess()
-    with ignore_fp_warnings():
-        predictor, queries = model.fit(x, y)._prepare(query_rows(x))
-        counts = predictor.smoothers[0][0].at(queries).answered_by
+    counts = answered_by(model.fit(x, y), x)
+    assert sum(counts.values()) == len(np.unique(x))
     assert counts["small windows"] + counts["tiles"] + counts["windows"] < 64
     some = np.argsort(x[:, 0])[[0, 5, 50, 20_000, -51, -6, -1]]
     expected = smoother_rows(x, x[some], 1.0, "tricube", model.degree, span=model.span) @ y

@@ -14,12 +14,10 @@ from ..portable.products import Gram
 from . import panels
 
 NARROW = 4  # with so few columns, NumPy's loop along each row costs more than transposing the block
-NARROW_MIN_ROWS = 1024  # with more rows, a narrow X V is faster column by column than by BLAS
 ROWS_PER_RUN = 64  # short rows are joined into runs of this many, to lengthen NumPy's inner loop
 JOINED_MAX_COLUMNS = 128  # longer rows gain nothing from being joined
 LONG_BLOCK_ROWS = 512  # in a shorter block, the special cases of a subtraction do not save time
 GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
-TWO_GEMV_ENTRIES = 1 << 16  # in a larger X, two gemv are faster than one gemm, which packs X
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
 SMALL_BLOCK_ENTRIES = 1 << 13  # copying a smaller block costs less than the extra calls to avoid it
 
@@ -79,8 +77,6 @@ def _transposed_times(X: np.ndarray, P: Array) -> np.ndarray:
     by_gemv = k == 1 and X.shape[1] >= GEMV_MIN_COLUMNS and product is np.dot
     if panels.suit(X) and k <= panels.COLUMNS and not (by_gemv and X.dtype == np.float64):
         return panels.product(P, X).T
-    if k == 2 and X.size > TWO_GEMV_ENTRIES:
-        return np.stack([product(column, X) for column in P.T.copy()]).T
     return product(P.T, X).T
 
 
@@ -89,13 +85,6 @@ def _times(X: np.ndarray, V: Array) -> np.ndarray:
     X = _as_float64(X)
     if V.ndim == 2 and panels.suit(X) and 1 < V.shape[1] <= panels.MAX_RESULT_WIDTH:
         return panels.times(X, V)
-    if V.ndim == 2 and V.shape[1] == 2 and X.size > TWO_GEMV_ENTRIES:
-        return np.stack([_times(X, column) for column in V.T.copy()]).T
-    if 0 < V.size == X.shape[1] < NARROW and X.shape[0] > NARROW_MIN_ROWS:
-        total = X[:, 0] * V.flat[0]
-        for j in range(1, V.size):
-            total += X[:, j] * V.flat[j]
-        return total.reshape(-1, *V.shape[1:])
     return np.dot(X, V) if X.flags.c_contiguous else X @ V
 
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from ..._backend import Array, fetch, fused, ops, to_host
 from ..._backend.arrays import TINY, plus_diagonal, ratio
-from ..._data import ArrayRows, MappedRows
+from ..._data import ArrayRows
+from ..._data.mapped import mapped
 from ..gradient_descent import Cost
 from ..iterative.scaling import Scaling, block_gram_matmul, cost_at_zero, feature_spreads
 from ..problem import LeastSquaresProblem
@@ -113,8 +114,7 @@ class LassoObjective:
         preprocessor, rows = problem.preprocessor, problem.rows
         units = preprocessor.units and preprocessor.units._replace(x=pick(preprocessor.units.x))
         preprocessor = replace(preprocessor, shift=pick(preprocessor.shift), units=units)
-        select = functools.partial(_with_columns, indices)
-        rows = select(rows) if isinstance(rows, ArrayRows) else MappedRows(rows, select)
+        rows = mapped(rows, functools.partial(_with_columns, indices))
         return replace(
             self,
             problem=replace(problem, rows=rows, preprocessor=preprocessor),
@@ -133,4 +133,7 @@ def _violations(xp: Any, theta: Array, gradient: Array, l1: Array, side: float) 
 
 
 def _with_columns(columns: Array, part: ArrayRows) -> ArrayRows:
-    return ArrayRows(ops.take_columns(part.X, columns), part.Y, part.w, part.device)
+    X, precision = ops.take_columns(part.X, columns), part.precision
+    if isinstance(precision, list):
+        precision = [precision[j] for j in columns]
+    return ArrayRows(X, part.Y, part.w, part.device, precision=precision)

@@ -88,15 +88,15 @@ class _Surfaces:
         self.y_scale, self.covers_box = y_scale, covers_box
         self.built: dict[tuple[object, ...], tuple[Array, Surface]] = {}  # with its weights
 
-    def answer(self, problem: LocalProblem, Q: Array, counts: dict[str, int]) -> Outputs:
+    def answer(self, problem: LocalProblem, Q: Array) -> Outputs:
         """Do what `dispatch.answer` does, but interpolate where a surface covers the query."""
         if problem.coefficients and not problem.about_query:  # they have no scale for a tolerance
-            return dispatch.answer(problem, Q, counts)
+            return dispatch.answer(problem, Q)
         interpolated = Outputs(problem.layout, self._surface(problem).at(Q))
-        out = dispatch.answer(problem, Q, counts, out=interpolated)
+        out = dispatch.answer(problem, Q, out=interpolated)
         if problem.variance_weights is not None and problem.along is None and self.covers_box:
             # An interval is centred on exactly the fit that `predict` gives.
-            out.fitted = self.answer(replace(problem, variance_weights=None), Q, counts).fitted
+            out.fitted = self.answer(replace(problem, variance_weights=None), Q).fitted
         return out
 
     def _surface(self, problem: LocalProblem) -> Surface:
