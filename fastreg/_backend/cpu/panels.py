@@ -21,16 +21,17 @@ MAX_RESULT_WIDTH = 64  # for A V, one product is faster if V has more columns
 VECTOR_LENGTH = 8  # the float64 numbers in an AVX-512 register
 
 
-def suit(A: np.ndarray) -> bool:
-    """Whether A is tall and narrow enough to gain from panels."""
-    return A.shape[0] >= MIN_PANELS * ROWS and 0 < A.shape[1] <= HOST.tuning.panel_width
-
-
 @functools.cache
 def _has_small_kernels() -> bool:
     """Whether OpenBLAS runs on a processor for which it has routines that do not pack."""
     kinds = {library.get("architecture") for library in blas_libraries().info()}
     return bool(kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"})
+
+
+def suit(A: np.ndarray) -> bool:
+    """Whether A is tall and narrow enough to gain from panels, on this processor."""
+    is_narrow = 0 < A.shape[1] <= HOST.tuning.panel_width
+    return A.shape[0] >= MIN_PANELS * ROWS and is_narrow and _has_small_kernels()
 
 
 def are_small(left: int, rows: int, right: int) -> bool:
@@ -40,8 +41,8 @@ def are_small(left: int, rows: int, right: int) -> bool:
 
 def beat_syrk(A: np.ndarray) -> bool:
     """Whether `gram` is faster than A.T @ A."""
-    limit = HOST.tuning.panel_width if A.strides[0] > A.strides[1] else MAX_FORTRAN_WIDTH
-    return 1 < A.shape[1] <= limit and _has_small_kernels()
+    is_row_major = A.strides[0] > A.strides[1]
+    return suit(A) and A.shape[1] > 1 and (is_row_major or A.shape[1] <= MAX_FORTRAN_WIDTH)
 
 
 def _stacked(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

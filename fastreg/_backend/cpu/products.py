@@ -4,6 +4,7 @@ BLAS's matrix product (gemm) first *packs* its factors: it copies them into a la
 With a thin factor that copy is most of the work, so several paths here avoid it.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from ..portable.products import Gram
 from . import panels
 
 NARROW = 4  # with so few columns, NumPy's loop along each row costs more than transposing the block
-ROWS_PER_RUN = 64  # short rows are joined into runs of this many, to lengthen NumPy's inner loop
-JOINED_MAX_COLUMNS = 128  # longer rows gain nothing from being joined
-LONG_BLOCK_ROWS = 512  # in a shorter block, the special cases of a subtraction do not save time
+# Rows are joined into runs of this many entries, to lengthen NumPy's inner loop. NumPy would copy
+# shorter runs into a buffer of this size, which can take ten times as long as the subtraction.
+RUN_ENTRIES = 8192
+LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
 GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
 SMALL_BLOCK_ENTRIES = 1 << 13  # copying a smaller block costs less than the extra calls to avoid it
@@ -52,16 +54,17 @@ def _subtract_row(X: np.ndarray, row: Array, dtype: Any = np.float64) -> np.ndar
 def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarray:
     """Write X - row into `out`, by the loop that is fastest for their layouts."""
     m, d = X.shape
-    is_long = m >= LONG_BLOCK_ROWS
     if X.dtype == out.dtype == np.float32 and np.array_equal(row.astype(X.dtype), row):
         row = row.astype(X.dtype)  # it is exact in float32, so X need not be converted
-    if is_long and not row.any():  # a copy converts the dtype twice as fast as a subtraction
+    if (
+        m >= LONG_BLOCK_ROWS and not row.any()
+    ):  # a copy converts the dtype twice as fast as a subtraction
         np.copyto(out, X)
     elif out.strides[0] < out.strides[1]:
         np.subtract(X.T, row[:, None], out=out.T)
-    elif is_long and d < JOINED_MAX_COLUMNS and X.flags.c_contiguous and out.flags.c_contiguous:
-        end, runs = m - m % ROWS_PER_RUN, (-1, ROWS_PER_RUN * d)
-        repeated = np.repeat(row[None, :], ROWS_PER_RUN, axis=0).ravel()
+    elif X.size > 2 * RUN_ENTRIES and X.flags.c_contiguous and out.flags.c_contiguous:
+        repeated = np.tile(row, math.ceil(RUN_ENTRIES / d))
+        end, runs = m - m % (len(repeated) // d), (-1, len(repeated))
         np.subtract(X[:end].reshape(runs), repeated, out=out[:end].reshape(runs))
         np.subtract(X[end:], row, out=out[end:])
     else:
@@ -111,7 +114,7 @@ def _augment(
 
 @products.self_product.register
 def _self_product(A: np.ndarray) -> np.ndarray:
-    if panels.suit(A) and panels.beat_syrk(A):
+    if panels.beat_syrk(A):
         return panels.gram(A)
     return (A.T @ A).astype(np.float64, copy=False)
 
