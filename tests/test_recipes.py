@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from fastreg import GDRegressor, LinearRegression, Ridge
 from fastreg._linear import auto, normal_equation
@@ -50,6 +52,23 @@ def heavy_ball(J, theta, gradient, learning_rate):
 def test_a_new_gradient_method_converges(xp, rng, monkeypatch):
     monkeypatch.setitem(METHODS, "heavy ball", Method(heavy_ball, 1000))
     X, y = noisy_problem(rng, 200, 5)
-    model = GDRegressor(method="heavy ball").fit(xp(X), xp(y))
+    model = GDRegressor(method="heavy ball", max_iter=1000).fit(xp(X), xp(y))
     assert (model.solver_, model.converged_) == ("heavy ball", True)
     assert_model(model, svd_fit(X, y), 1e-5)
+
+
+def steepest_descent(J, theta, gradient, learning_rate):
+    """It divides 0 by 0 for a constant target."""
+    while True:
+        rate = (gradient * gradient).sum(axis=0) / (gradient * J.times_H(gradient)).sum(axis=0)
+        theta = theta - rate * gradient
+        gradient = J.gradient(theta)
+        yield theta, gradient
+
+
+def test_a_method_that_gives_nan_for_one_target_has_not_converged(rng, monkeypatch):
+    monkeypatch.setitem(METHODS, "steepest", Method(steepest_descent, 1000))
+    X, y = noisy_problem(rng, 200, 5)
+    with pytest.warns(ConvergenceWarning):
+        model = GDRegressor(method="steepest", max_iter=200).fit(X, np.c_[y, np.ones(200)])
+    assert not model.converged_

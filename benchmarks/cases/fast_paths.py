@@ -10,8 +10,11 @@ import sys
 from functools import partial
 from unittest import mock
 
+import pytest
+
 import fastreg
 from fastreg._backend import tuning
+from fastreg._backend.cpu import panels
 from fastreg._local import dispatch
 
 from ..harness.case import Case, call
@@ -30,6 +33,12 @@ def _without_stage(name):
 
 def _patched(name, value):
     return lambda: mock.patch(f"fastreg.{name}", value)
+
+
+def _without_panels():
+    if not panels.has_small_kernels():
+        pytest.skip("panels are used only with OpenBLAS on AVX-512")
+    return _tuned(panel_width=0)()
 
 
 def _portable(file):
@@ -92,7 +101,7 @@ def _linear():
     yield _case("NumPy's own products", tall, least_squares, _portable("products"))
     yield _case("LAPACK's factorisations", Dense(3000, 1000), least_squares, _portable("linalg"))
     yield _case("no centring", tall, least_squares, _tuned(always_centred_entries=math.inf))
-    yield _case("products in panels", Dense(4_000_000, 8), least_squares, _tuned(panel_width=0))
+    yield _case("products in panels", Dense(4_000_000, 8), least_squares, _without_panels)
     only_float64 = _tuned(reduced_min_products=math.inf)
     yield _case("mixed precision", Dense(50_000, 600), ridge, only_float64)
     by_passes = _tuned(upfront_hessian_features=0, hessian_max_features=0)

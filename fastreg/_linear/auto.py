@@ -1,6 +1,6 @@
 """The table of solvers, and the choice that `solver="auto"` makes among them.
 
-To add a solver, write a function like `_by_cg` and enter it in `SOLVERS`.
+To add a solver, enter it in `SOLVERS`. CONTRIBUTING.md has an example.
 
 "auto" solves directly, unless conjugate gradients (CG) should finish sooner. How many steps CG will
 need is unknown beforehand. So it gets the time that a direct solve would take, and gives up as soon

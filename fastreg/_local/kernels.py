@@ -1,5 +1,8 @@
 """How a row's weight falls with u, its distance from the query in bandwidths.
 
+Each function takes s = factor · u², or factor · u if the kernel has a cusp at zero. The factor is 1
+unless KERNELS gives another. A matrix product yields s at no cost, which saves a pass over it here.
+
 To add a kernel, write its weight function and enter it in KERNELS. `Kernel` has the rules.
 """
 

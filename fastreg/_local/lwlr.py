@@ -1,7 +1,8 @@
 """Locally weighted regression as the textbook has it: at each query x, θ = (X'WX)⁻¹ X'Wy.
 
 Small problems are solved here. Large ones, and those whose answer rounding may have spoilt, go to
-`dispatch`, which takes the same sums by other means.
+`dispatch`, which takes the same sums by other means. Arrays have the rows, or the q queries, on
+their last axis. x is a point's p polynomial terms, and there are k targets.
 """
 
 from .._backend import Array, device_of, namespace, ops
@@ -11,7 +12,7 @@ from .window import Window
 
 
 def fit_at(Q: Array, rows: PreparedRows, window: Window, with_slopes: bool = False) -> Array | None:
-    """Return the fits (1, targets, q) at the queries Q (features, q), or None if one is inaccurate.
+    """Return the fits (1, k, q) at the queries Q (features, q), or None if one is inaccurate.
 
     For a single query, `with_slopes` gives all of θ: the fit, then its slopes in bandwidths.
     """
@@ -21,16 +22,17 @@ def fit_at(Q: Array, rows: PreparedRows, window: Window, with_slopes: bool = Fal
 
     W = weights(ops.squared_distances(Q, X), window).T  # (rows, queries)
     sums = polynomial.products(X, rows.w, rows.Y) @ W  # Σ w·xx' and Σ w·xy, for each query
-    XtWX, XtWy = polynomial.matrix(sums), polynomial.right_side(sums)
+    XtWX, XtWy = polynomial.matrix(sums), polynomial.right_side(sums)  # (p, p, q) and (p, k, q)
     x = polynomial.terms(Q)
     if window.alpha:
         XtWX += window.alpha * penalty.matrix(polynomial, x, xp.ones_like(origin))
+    # The fit is x'θ. With the identity matrix in place of x, that product is θ itself.
     x = device_of(Q).eye(polynomial.n_terms)[:, :, None] if with_slopes else x[:, None, :]
 
     # The same solve gives v = (X'WX)⁻¹x, which tells how far rounding can move the fit.
     theta_and_v = ops.solve_batched(XtWX, xp.concat([XtWy, x], axis=1))
-    theta = theta_and_v[:, None, : XtWy.shape[1], :]
-    fitted = ops.sum_of_products(theta, x[:, :, None, :])  # x'θ
+    theta = theta_and_v[:, : XtWy.shape[1], :]  # (p, k, q)
+    fitted = ops.sum_of_products(theta[:, None, :, :], x[:, :, None, :])  # x'θ
 
     if not is_accurate(fitted, theta_and_v, XtWX, W, Q, rows, window):
         return None

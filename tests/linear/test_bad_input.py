@@ -137,3 +137,12 @@ def test_bad_queries(xp, estimator):
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(xp(queries))
+
+
+@pytest.mark.parametrize("n", [1, 100, 2000])
+@pytest.mark.parametrize("shape", [(8,), (8, 1), (8, 2)])
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_model_whose_slopes_are_all_zero_still_finds_a_nan(xp, n, shape, d):
+    model = LinearRegression().fit(X[:, :d], np.ones(shape))
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(xp(spoilt(np.ones((n, d)), np.nan)))

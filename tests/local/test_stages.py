@@ -39,9 +39,15 @@ def check_stage(xp, rng, stage, layout, d, kernel, degree, k=1.0, span=None, n=7
     scale, precision = np.full((d, 1), k), np.full((d, 1), 2.0**-52)
     neighbours = None if span is None else int(n * span)
     window = Window(KERNELS[kernel], Polynomial(d, degree), scale, neighbours)
+
+    def answer(problem, queries):
+        found = dispatch.STAGES[stage](problem, queries)
+        assert found is not None, "the stage declined; it must accept variance weights here"
+        return found
+
     with ignore_fp_warnings():
         smoother = Smoother(UniquePoints(xp(X.T)), precision, window, xp(Y.T), xp(w))
-        smoother.answer = lambda problem, Q, counts: dispatch.STAGES[stage](problem, Q)
+        smoother.answer = answer
         found = smoother.at(UniquePoints(xp(Q.T)), xp(w / smoother.w_unit))
     done = to_host(found.variance) > 0  # it is NaN for an unanswered query
     assert done.mean() > 0.5

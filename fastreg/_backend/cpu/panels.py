@@ -22,7 +22,7 @@ VECTOR_LENGTH = 8  # the float64 numbers in an AVX-512 register
 
 
 @functools.cache
-def _has_small_kernels() -> bool:
+def has_small_kernels() -> bool:
     """Whether OpenBLAS runs on a processor for which it has routines that do not pack."""
     kinds = {library.get("architecture") for library in blas_libraries().info()}
     return bool(kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"})
@@ -31,12 +31,12 @@ def _has_small_kernels() -> bool:
 def suit(A: np.ndarray) -> bool:
     """Whether A is tall and narrow enough to gain from panels, on this processor."""
     is_narrow = 0 < A.shape[1] <= HOST.tuning.panel_width
-    return A.shape[0] >= MIN_PANELS * ROWS and is_narrow and _has_small_kernels()
+    return A.shape[0] >= MIN_PANELS * ROWS and is_narrow and has_small_kernels()
 
 
 def are_small(left: int, rows: int, right: int) -> bool:
     """Whether OpenBLAS would pack a (left, rows) @ (rows, right) product, but not its panels."""
-    return left * ROWS * right <= SMALL_PRODUCT < left * rows * right and _has_small_kernels()
+    return left * ROWS * right <= SMALL_PRODUCT < left * rows * right and has_small_kernels()
 
 
 def beat_syrk(A: np.ndarray) -> bool:

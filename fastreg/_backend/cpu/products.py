@@ -56,10 +56,8 @@ def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarra
     m, d = X.shape
     if X.dtype == out.dtype == np.float32 and np.array_equal(row.astype(X.dtype), row):
         row = row.astype(X.dtype)  # it is exact in float32, so X need not be converted
-    if (
-        m >= LONG_BLOCK_ROWS and not row.any()
-    ):  # a copy converts the dtype twice as fast as a subtraction
-        np.copyto(out, X)
+    if m >= LONG_BLOCK_ROWS and not row.any():
+        np.copyto(out, X)  # this converts the dtype twice as fast as a subtraction
     elif out.strides[0] < out.strides[1]:
         np.subtract(X.T, row[:, None], out=out.T)
     elif X.size > 2 * RUN_ENTRIES and X.flags.c_contiguous and out.flags.c_contiguous:
@@ -88,6 +86,8 @@ def _times(X: np.ndarray, V: Array) -> np.ndarray:
     X = _as_float64(X)
     if V.ndim == 2 and panels.suit(X) and 1 < V.shape[1] <= panels.MAX_RESULT_WIDTH:
         return panels.times(X, V)
+    if V.size == X.shape[1] == 1:  # np.dot would give 0 for NaN · 0, and so hide a NaN in X
+        return X * V if V.ndim == 2 else X[:, 0] * V
     return np.dot(X, V) if X.flags.c_contiguous else X @ V
 
 

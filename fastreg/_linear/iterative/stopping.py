@@ -59,7 +59,7 @@ class StoppingRule:
     def record(self, step: StepSums) -> Array:
         """Append the error after a step, and return each column's relative gradient."""
         relative = self._relative_gradients(step.gradient_squared, step.theta_squared)
-        worst = max(relative.tolist()[: self.k])
+        worst = float(relative[: self.k].max())  # unlike Python's max, it never skips a NaN
         self.is_at_floor = worst <= self.rounding_floor
         self.errors.append(self._error(worst))
         return relative
