@@ -15,13 +15,14 @@ from ..portable.products import Gram
 from . import panels
 
 NARROW = 4  # with so few columns, NumPy's loop along each row costs more than transposing the block
+NARROW_IF_SMALL = 16  # the same limit for a small block, which is transposed within the cache
 # Rows are joined into runs of this many entries, to lengthen NumPy's inner loop. NumPy would copy
 # shorter runs into a buffer of this size, which can take ten times as long as the subtraction.
 RUN_ENTRIES = 8192
 LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
 GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
-SMALL_BLOCK_ENTRIES = 1 << 13  # copying a smaller block costs less than the extra calls to avoid it
+SMALL_BLOCK_ENTRIES = 1 << 15  # copying a smaller block costs less than the extra calls to avoid it
 
 
 def _blas_can_read(X: np.ndarray) -> bool:
@@ -31,7 +32,8 @@ def _blas_can_read(X: np.ndarray) -> bool:
 
 def _prefers_columns(X: np.ndarray) -> bool:
     """Whether a copy of X is best made in column-major (Fortran) order."""
-    return X.shape[1] <= NARROW or abs(X.strides[0]) < abs(X.strides[1])
+    narrow = NARROW_IF_SMALL if X.size < SMALL_BLOCK_ENTRIES else NARROW
+    return X.shape[1] <= narrow or abs(X.strides[0]) < abs(X.strides[1])
 
 
 @products.as_float64.register
