@@ -70,6 +70,7 @@ def test_panels_of_every_width(rng, order):
         A = np.array(rng.integers(-9, 9, (2 * panels.ROWS + d % 3, d)), float, order=order)
         np.testing.assert_array_equal(panels.gram(A), A.T @ A)
         np.testing.assert_array_equal(panels.product(A[:, : d % 4], A), A[:, : d % 4].T @ A)
+        np.testing.assert_array_equal(panels.times(A, A[:3].T), A @ A[:3].T)
 
 
 def test_factorisations(xp, rng):
