@@ -42,6 +42,13 @@ def submatrix(A: Array, rows: list[int] | None = None, columns: list[int] | None
     return A
 
 
+def at_rows(values: Array, rows: Array) -> Array:
+    """Return values[..., rows], for indices of any shape."""
+    xp = namespace(values)
+    flat = xp.take(values, xp.reshape(rows, (-1,)), axis=values.ndim - 1)
+    return xp.reshape(flat, (*values.shape[:-1], *rows.shape))
+
+
 def plus_diagonal(S: Array, diagonal: Array) -> Array:
     """Return a copy of S with a number or a vector added to its diagonal."""
     n, xp = S.shape[0], namespace(S)

@@ -63,9 +63,9 @@ def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarra
     elif out.strides[0] < out.strides[1]:
         np.subtract(X.T, row[:, None], out=out.T)
     elif X.size > 2 * RUN_ENTRIES and X.flags.c_contiguous and out.flags.c_contiguous:
-        repeated = np.tile(row, math.ceil(RUN_ENTRIES / d))
-        end, runs = m - m % (len(repeated) // d), (-1, len(repeated))
-        np.subtract(X[:end].reshape(runs), repeated, out=out[:end].reshape(runs))
+        run_rows = math.ceil(RUN_ENTRIES / d)
+        end, runs = m - m % run_rows, (-1, run_rows * d)
+        np.subtract(X[:end].reshape(runs), np.tile(row, run_rows), out=out[:end].reshape(runs))
         np.subtract(X[end:], row, out=out[end:])
     else:
         np.subtract(X, row, out=out)

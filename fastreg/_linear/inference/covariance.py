@@ -36,7 +36,6 @@ class Covariance:
     ) -> None:
         self.model = model
         self.qr = qr
-        self.n_intercept = qr.n_intercept
         self.loadings = loadings
         self.identifiable = identifiable
         self.sandwich = sandwich
@@ -95,7 +94,7 @@ class Covariance:
         intercept also gets each constant column that it leaves out.
         """
         device = device_of(C)
-        if not self.n_intercept:
+        if not self.qr.n_intercept:
             return device.xp.concat([device.zeros((C.shape[0], 1)), C], axis=1)
         slopes = device.xp.where(C[:, 1:] == 0, C[:, :1] * self.model.origin, C[:, 1:])
         return device.xp.concat([C[:, :1], slopes], axis=1)

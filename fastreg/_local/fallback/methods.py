@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._backend import Array
-from ..._backend.arrays import EPS
+from ..._backend.arrays import EPS, at_rows
 from ..._backend.portable.window_terms import DenseTerms, StackedTerms
 from .. import penalty, systems
 from ..outputs import Outputs
 from ..problem import LocalProblem, TooCostly
 from . import elimination, pseudoinverse
-from .weighting import LOG_NEGLIGIBLE, Neighbourhoods, at_rows, one_row_each
+from .weighting import LOG_NEGLIGIBLE, Neighbourhoods, one_row_each
 
 REFINEMENTS = 3  # at most, before a window goes to a slower method
 NEGLIGIBLE_RESIDUAL = 1e-14  # in scaled terms: little more than rounding

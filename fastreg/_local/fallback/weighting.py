@@ -5,18 +5,11 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from ..._backend import Array, namespace, ops
-from ..._backend.arrays import TINY
+from ..._backend.arrays import TINY, at_rows
 from ..problem import LocalProblem
 
 LOG_NEGLIGIBLE = -38.0  # the log of a share of weight that changes no digit: about EPS / 7
 EDGE = 1e-13  # a row whose u² is this close to 1 lies on the window's edge, and has no weight
-
-
-def at_rows(values: Array, rows: Array) -> Array:
-    """Return values[..., rows], for indices of any shape."""
-    xp = namespace(values)
-    flat = xp.take(values, xp.reshape(rows, (-1,)), axis=values.ndim - 1)
-    return xp.reshape(flat, (*values.shape[:-1], *rows.shape))
 
 
 def one_row_each(X: Array, chosen: Array) -> Array:

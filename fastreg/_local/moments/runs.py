@@ -5,8 +5,9 @@ import itertools
 from typing import Any, NamedTuple
 
 from ..._backend import Array, fused, namespace
+from ..._backend.arrays import at_rows
 from ..._backend.portable.stacks import SCAN_BLOCK
-from ..fallback.weighting import EDGE, at_rows
+from ..fallback.weighting import EDGE
 from ..problem import LocalProblem
 
 # A run spans at most this share of its first query's radius. A radius changes no faster than its

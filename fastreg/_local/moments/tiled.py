@@ -9,10 +9,9 @@ import math
 from typing import Any
 
 from ..._backend import Array, fetch, fused, ops
-from ..._backend.arrays import EPS
+from ..._backend.arrays import EPS, at_rows
 from ..._backend.portable.kernel_sums import Sources
 from .. import systems
-from ..fallback.weighting import at_rows
 from ..geometry import in_bandwidths
 from ..outputs import Outputs
 from ..problem import LocalProblem

@@ -9,9 +9,8 @@ import functools
 import math
 
 from ...._backend import HOST, Array, device_of, move, ops, to_device
-from ...._backend.arrays import EPS, spans
+from ...._backend.arrays import EPS, at_rows, spans
 from ...._backend.portable.grouping import Chunks, GridCells
-from ...fallback.weighting import at_rows
 from ...problem import LocalProblem
 from .cells import Grid, within
 
