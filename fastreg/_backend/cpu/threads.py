@@ -12,7 +12,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from .. import memory, progress
@@ -21,8 +20,8 @@ from . import blas
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# After Ctrl-C, wait this long for threads to end. One that never started stays listed for ever.
-SHUTDOWN_SECONDS = 1.0
+# After Ctrl-C, wait this long for a thread to start. One that never does stays listed for ever.
+START_SECONDS = 1.0
 POLL_SECONDS = 0.001
 END_OF_QUEUE = -1
 
@@ -40,22 +39,49 @@ def as_worker() -> Iterator[None]:
         _in_worker.reset(token)
 
 
-@contextlib.contextmanager
-def _pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
-    """Yield a thread pool that leaves no thread behind.
+def _wait_after_failure(threads: list[threading.Thread]) -> None:
+    """Wait for the threads to end. Ctrl-C during `start` or `join` leaves `join` unreliable."""
+    deadline = time.monotonic() + START_SECONDS
+    while listed := set(threads).intersection(threading.enumerate()):
+        if time.monotonic() > deadline and all(thread.ident is None for thread in listed):
+            return
+        time.sleep(POLL_SECONDS)
 
-    Ctrl-C can arrive after a thread has started but before the pool has recorded it. The pool does
-    not wait for such a thread, so it is found by its name.
+
+def _side_by_side(
+    work: Callable[[Item], Result], shares: Sequence[Item], stop: Callable[[], None]
+) -> list[Result]:
+    """Return work(share) for each share: the first on this thread, and each other on a new one.
+
+    An error or Ctrl-C calls `stop`. An executor would take twice as long to start and to end.
     """
-    name = f"fastreg-{time.monotonic_ns()}_"
+    results: list[Any] = [None] * len(shares)
+    errors: list[BaseException] = []
+
+    def on_new_thread(position: int) -> None:
+        try:
+            results[position] = work(shares[position])
+        except BaseException as error:
+            stop()
+            errors.append(error)
+
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(on_new_thread, position))
+        for position in range(1, len(shares))
+    ]
     try:
-        with ThreadPoolExecutor(n_threads, name) as pool:
-            yield pool
-    except KeyboardInterrupt:
-        deadline = time.monotonic() + SHUTDOWN_SECONDS
-        while time.monotonic() < deadline and any(name in t.name for t in threading.enumerate()):
-            time.sleep(POLL_SECONDS)
+        for thread in threads:
+            thread.start()
+        results[0] = work(shares[0])
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        stop()
+        _wait_after_failure(threads)
         raise
+    if errors:
+        raise errors.pop(0)
+    return results
 
 
 def _run(
@@ -66,7 +92,7 @@ def _run(
 ) -> list[Result]:
     """Return work(share) for each thread's share of the items, as given by split(n_threads).
 
-    The calling thread takes the first share. An error or Ctrl-C in any thread stops them all.
+    An error or Ctrl-C in any thread stops them all.
     """
     stopped = False
 
@@ -77,25 +103,19 @@ def _run(
             yield item
             advance()
 
-    def worker(share: Iterable[Item]) -> Result:
+    def stop() -> None:
         nonlocal stopped
-        try:
-            with as_worker(), blas.single_threaded_if(True):
-                return work(until_stopped(share))
-        except BaseException:
-            stopped = True
-            raise
+        stopped = True
+
+    def worker(share: Iterable[Item]) -> Result:
+        with as_worker(), blas.single_threaded_if(True):
+            return work(until_stopped(share))
 
     with progress.counting(len(items), "block") as advance:
         if not parallel or _in_worker.get():
             return [work(until_stopped(items))]
-        with blas.single_threaded() as n_threads, _pool(n_threads) as pool:
-            first, *others = split(min(n_threads, len(items)))
-            try:
-                jobs = [pool.submit(contextvars.copy_context().run, worker, s) for s in others]
-                return [worker(first), *(job.result() for job in jobs)]
-            finally:
-                stopped = True
+        with blas.single_threaded() as n_threads:
+            return _side_by_side(worker, split(min(n_threads, len(items))), stop)
 
 
 def parallel_reduce(
