@@ -1,5 +1,6 @@
 """Small array operations that would take several lines of the Array API."""
 
+from functools import singledispatch
 from typing import Any
 
 from .device import Array, device_of, namespace
@@ -15,6 +16,7 @@ def spans(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
+@singledispatch
 def column_norms(A: Array) -> Array:
     """Return each column's Euclidean norm, even if its squares would overflow or underflow."""
     xp = namespace(A)

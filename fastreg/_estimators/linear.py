@@ -87,7 +87,9 @@ class ExactModel(LinearModel):
                 require_same_intercept(bool(factor.n_intercept), fit_intercept)
                 factor = self._with_new_levels(factor, rows)
             alphas = self._alphas(rows)
-            fit = direct.add_batch(factor, LeastSquaresProblem.of(rows, fit_intercept), min(alphas))
+            with rows.preparing_for(rows.n_features):
+                problem = LeastSquaresProblem.of(rows, fit_intercept)
+                fit, _ = direct.add_batch(factor, problem, min(alphas))
             if self.positive and fit.qr_factor is not None:
                 fit = nonnegative.from_factor(fit.qr_factor, alphas)
             elif len(alphas) > 1:

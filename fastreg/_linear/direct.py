@@ -73,16 +73,19 @@ def add_batch(
     problem: LeastSquaresProblem,
     alpha: float,
     known: Measurements | None = None,
-) -> LinearFit:
-    """Return the exact fit of the problem's rows together with the earlier ones in `seen`."""
+) -> tuple[LinearFit, QRFactor | None]:
+    """Return the exact fit of the problem's rows together with the earlier ones in `seen`.
+
+    Also return the factor of the problem's rows alone, or None if they have no weight.
+    """
     require_memory(problem.rows.n_features, problem.rows.device, QR_COPIES)
     try:
         batch = qr_update.factor_of_batch(problem, known)
     except NoWeightError:
         if seen is None:
             raise
-        return qr.solve(move(seen, problem.device), alpha)
-    return qr.solve(batch if seen is None else qr_update.merge(seen, batch), alpha)
+        return qr.solve(move(seen, problem.device), alpha), None
+    return qr.solve(batch if seen is None else qr_update.merge(seen, batch), alpha), batch
 
 
 def is_wide(rows: Rows) -> bool:

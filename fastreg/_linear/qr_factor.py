@@ -52,6 +52,13 @@ class QRFactor:
         Qty = self.Qty + ones * (self.y_shift - y_shift)
         return replace(self, R=R, Qty=Qty, shift=shift, y_shift=y_shift)
 
+    def residual_norms(self, slopes: Array, intercept: Array) -> Array:
+        """Return the length of each target's weighted residuals under any model, without a pass."""
+        xp = device_of(slopes).xp
+        at_shift = intercept + self.shift @ slopes - self.y_shift
+        coef = xp.concat([at_shift[None, :][: self.n_intercept, :], slopes])
+        return xp.hypot(column_norms(self.R @ coef - self.Qty), self.residual_norm)
+
 
 def noise_of(kept: QRFactor, lengths: Array | None = None) -> Array:
     """Return how much of each term's length may be rounding. Pass the `lengths` if known."""

@@ -46,8 +46,10 @@ def merge(a: QRFactor, b: QRFactor) -> QRFactor:
     """Return the factor of both sets of rows, on the device of `b`."""
     device = device_of(b.R)
     xp, a = device.xp, move(a, device)
-    heavier = a if a.weight > b.weight else b
-    a, b = (part.shifted(heavier.shift, heavier.y_shift) for part in (a, b))
+    if a.weight > b.weight:
+        b = b.shifted(a.shift, a.y_shift)
+    else:
+        a = a.shifted(b.shift, b.y_shift)
     stacked = xp.concat([xp.concat([part.R, part.Qty], axis=1) for part in (a, b)])
     triangle = ops.triangular_factor(stacked)
     p = a.R.shape[1]

@@ -100,25 +100,30 @@ def of_wide(B: DualEquation, alphas: Sequence[float] | None) -> Decomposition:
     """Decompose wide data through the dual form, where U is small."""
     units = B.problem.term_units()
     factor = factorize(B, dual.MAX_DUAL_INFLATION)
-    U, s, Wt = _singular_vectors(B, factor.root)
+    U, s, to_rows = _singular_vectors(B, factor)
     U_range = U[:, : s.shape[0]]  # the columns within X's range
     data_s = s * units.x[-1] * units.root_w
     spectrum = Spectrum(data_s, U_range.T @ B.y, grid(data_s, alphas))
-    slopes = _wide_slopes(B, factor.basis @ Wt.T / s, U_range, s, spectrum.shrunk_z())
+    slopes = _wide_slopes(B, to_rows, U_range, s, spectrum.shrunk_z())
     return Decomposition(spectrum, slopes / units.x[-1], factor, U)
 
 
-def _singular_vectors(B: DualEquation, root: Array) -> tuple[Array, Array, Array]:
-    """The SVD of root.T. Where that loses no digits, it comes from the faster eigh of BB'."""
-    xp = B.xp
-    if B.dominant is not None:
-        U, s, Wt = ops.jacobi_svd(root.T)
-        return xp.concat([U, xp.linalg.qr(U, mode="complete")[0][:, U.shape[1] :]], axis=1), s, Wt
-    if root.shape[0] == root.shape[1]:
+def _singular_vectors(B: DualEquation, factor: Factor) -> tuple[Array, Array, Array]:
+    """B's U and s, and the dual coefficients U / s² that fit U.
+
+    They come from the SVD of the factor, or from the faster eigh of BB' if that loses no digits.
+    """
+    xp, root = B.xp, factor.root
+    if B.dominant is None and root.shape[0] == root.shape[1]:
         squares, U = xp.linalg.eigh(B.matrix)
         if squares[-1] < PLAIN_SVD_RANGE * squares[0]:
-            return U, xp.sqrt(squares), (root @ U / xp.sqrt(squares)).T
-    return xp.linalg.svd(root.T)
+            return U, xp.sqrt(squares), U / squares
+    if B.dominant is None:
+        U, s, Wt = xp.linalg.svd(root.T)
+    else:
+        U, s, Wt = ops.jacobi_svd(root.T)
+        U = xp.concat([U, xp.linalg.qr(U, mode="complete")[0][:, U.shape[1] :]], axis=1)
+    return U, s, factor.basis @ Wt.T / s
 
 
 def _wide_slopes(B: DualEquation, to_rows: Array, U: Array, s: Array, shrunk_z: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import column_norms
 from ..device import Array
 from ..portable import products
 from ..portable.products import Gram
@@ -22,6 +23,7 @@ RUN_ENTRIES = 8192
 LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
 GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
+HYPOT_ENTRIES = 256  # on more entries, one call of hypot takes longer than scaling and squaring
 SMALL_BLOCK_ENTRIES = 1 << 15  # copying a smaller block costs less than the extra calls to avoid it
 
 
@@ -98,6 +100,13 @@ def _column_squares(X: np.ndarray, w: Array | None = None) -> np.ndarray:
     if w is not None:
         return _transposed_times(X * X, w[:, None])[:, 0]
     return np.vecdot(X.T, X.T) if X.strides[0] == X.itemsize else np.einsum("ij,ij->j", X, X)
+
+
+@column_norms.register
+def _column_norms(A: np.ndarray) -> np.ndarray:
+    if A.size > HYPOT_ENTRIES:
+        return column_norms.dispatch(object)(A)
+    return np.hypot.reduce(A, axis=0, initial=0.0)
 
 
 @products.augment.register

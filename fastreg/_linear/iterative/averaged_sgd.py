@@ -12,11 +12,11 @@ from functools import partial
 from ..._backend import Array, move, namespace, ops, progress
 from ..._backend.arrays import floor_power_of_two, ratio
 from ..._data import ArrayRows, Block
-from ..equation import NormalEquation
 from ..preprocessing import MILD_OFFSET, Preprocessor, Units
 from ..result import LinearFit
 from ..statistics import Measurements, block_rss, rounding_noise
-from .objective import Objective, largest_eigenvalue
+from .objective import largest_eigenvalue
+from .scaling import Spreads, cost_at_zero, feature_spreads
 from .sgd_state import ROWS_PER_STEP, SGDState
 from .svrg import automatic_batch_size
 
@@ -31,17 +31,25 @@ MAX_SLOPE = 1e150  # a larger one is about to overflow when it is squared
 SAFE_SIZE = 1e40  # values beyond this or its inverse are taken in other units
 
 
-def state_after(J: Objective, slopes: Array) -> SGDState:
-    """The state that a descent on J leaves behind."""
-    measured, preprocessor, first = J.measured, J.problem.preprocessor, J.problem.n_intercept
-    weight, units = measured.weight, preprocessor.units
-    mean, deviation = preprocessor.shift + J.scaling.mean, J.xp.sqrt(J.spread / weight)
-    y_mean = preprocessor.y_shift + measured.y_totals * (first / weight)
+def state_after(measured: Measurements, spreads: Spreads, slopes: Array) -> SGDState:
+    """The state that a descent on the measured rows leaves behind."""
+    problem, weight, n = measured.problem, measured.weight, measured.n_rows
+    preprocessor, units = problem.preprocessor, problem.preprocessor.units
+    mean = preprocessor.shift + spreads.mean
+    deviation = problem.device.xp.sqrt(spreads.spread / weight)
+    y_mean = preprocessor.y_shift + measured.y_totals * (problem.n_intercept / weight)
     if units is not None:
         weight *= float(units.w[0])
         mean, deviation, y_mean = mean * units.x, deviation * units.x, y_mean * units.y
-    n = measured.n_rows
     return SGDState(weight, mean, deviation, y_mean, slopes, slopes, n // ROWS_PER_STEP, n)
+
+
+def with_rows(seen: SGDState | None, measured: Measurements) -> SGDState:
+    """The state with the moments of the measured rows added, before any step on them."""
+    device, rows = measured.problem.device, measured.problem.rows
+    zero = device.zeros((rows.n_features, rows.n_targets))
+    own = state_after(measured, feature_spreads(measured), zero)
+    return replace(own, n_steps=0) if seen is None else move(seen, device).with_moments_of(own)
 
 
 def as_fit(state: SGDState, losses: Array) -> LinearFit:
@@ -64,16 +72,16 @@ def divergence_error(rate: float, safe: float) -> ValueError:
     )
 
 
-def _units(state: SGDState, J: Objective) -> tuple[Units, bool]:
+def _units(state: SGDState, measured: Measurements, alpha: float) -> tuple[Units, bool]:
     """The units of the features, targets and weights, and whether any of those is extreme.
 
     If so, the units are powers of two near their sizes. Otherwise they are all 1.
     """
-    problem, xp, alpha = J.problem, J.xp, J.equation.alpha
+    problem, xp = measured.problem, measured.problem.device.xp
     x = xp.hypot(state.mean, state.deviation) + math.sqrt(alpha) / math.sqrt(state.weight)
-    y = xp.sqrt(xp.abs(J.at_zero)) + xp.abs(problem.preprocessor.y_shift)
+    y = xp.sqrt(xp.abs(cost_at_zero(measured))) + xp.abs(problem.preprocessor.y_shift)
     y = y * problem.term_units().y + xp.abs(state.y_mean)
-    w = J.device.floats([state.weight / state.n_rows])
+    w = problem.device.floats([state.weight / state.n_rows])
     sizes = floor_power_of_two(xp.concat([x, y, w]))
     extreme = bool(xp.any((sizes > SAFE_SIZE) | (sizes < 1 / SAFE_SIZE)))
     sizes = sizes if extreme else xp.ones_like(sizes)
@@ -98,17 +106,16 @@ def _with_zero_intercept(slopes: Array) -> Array:
 class NewRows:
     """The rows of one call of `partial_fit`, with centring and units that suit all rows so far.
 
-    `own` holds the moments of the new rows, and `state` those of all rows.
+    `state` holds the moments of all rows.
     """
 
     def __init__(self, seen: SGDState | None, measured: Measurements, alpha: float) -> None:
         problem = measured.problem
         assert isinstance(problem.rows, ArrayRows)
         self.rows = rows = problem.rows
-        J = Objective(NormalEquation(measured, alpha))
-        self.own = replace(state_after(J, J.xp.zeros_like(J.b)), n_steps=0)
-        state = self.own if seen is None else move(seen, problem.device).with_moments_of(self.own)
-        units, extreme = _units(state, J)
+        self.n_rows, self.weight = measured.n_rows, measured.total_weight
+        state = with_rows(seen, measured)
+        units, extreme = _units(state, measured, alpha)
         self.state, self.units = state, units = move((state, units), rows.device)
 
         mean, self.deviation = state.mean / units.x, state.deviation / units.x
@@ -130,7 +137,7 @@ class NewRows:
         coef = _with_zero_intercept(slopes)
         (squares,) = rows.reduce(block_rss, self.preprocessor, coef, to=rows.device)
         penalties = ops.column_dots(slopes, self.penalty * slopes)
-        losses = squares * (units.w / self.own.weight) + penalties
+        losses = squares * (units.w / self.weight) + penalties
         return rows.device.xp.sum(losses * units.y * units.y, keepdims=True) / 2
 
 
@@ -144,7 +151,7 @@ class _MiniBatchCost:
         lengths = xp.sqrt(deviation**2 + new.penalty[:, 0])
         self.factor = ratio(xp.astype(self.varies, xp.float64), lengths)[:, None]
         # A mini-batch's average weight over all rows seen, so that a heavier one moves θ further.
-        share = size * new.own.n_rows / state.n_rows / new.rows.n_rows
+        share = size * new.n_rows / state.n_rows / new.rows.n_rows
         self.weight = state.weight / new.units.w * share
 
     def negative_gradient(self, slopes: Array, batch: Block) -> Array:
@@ -177,7 +184,7 @@ def descend(new: NewRows, rate: float | None, size: int | None, seed: int) -> Li
             average = average + (slopes - average) * ((RECENCY + 1) / (n_steps + RECENCY))
             advance()
 
-    share = min(1.0, new.own.n_rows / min(state.n_rows, CURVATURE_ROWS))
+    share = min(1.0, new.n_rows / min(state.n_rows, CURVATURE_ROWS))
     curvature = (1 - share) * state.curvature + share * float(xp.mean(xp.stack(curvatures)))
     if rate and not (rate * curvature <= 2 and xp.all(xp.abs(slopes) < MAX_SLOPE)):
         raise divergence_error(rate, _safe_rate(J, new, size, seed))

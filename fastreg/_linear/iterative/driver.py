@@ -115,7 +115,7 @@ def result(descent: Descent) -> LinearFit:
         converged=descent.is_within_tolerance,
         losses=J.losses(HOST.xp.stack(descent.mse_changes)),
         initial_loss=float(J.losses(descent.initial_mse_change)),
-        sgd_state=state_after(J, slopes),
+        sgd_state=state_after(J.measured, J.spreads, slopes),
     )
 
 
@@ -137,5 +137,5 @@ def _after_newton_step(descent: Descent, problem: LeastSquaresProblem, alpha: fl
         solver=f"{descent.settings.method}+newton",
         converged=True,
         qr_factor=exact.qr_factor if is_small else None,
-        sgd_state=state_after(J, exact.coef),
+        sgd_state=state_after(J.measured, J.spreads, exact.coef),
     )

@@ -100,7 +100,8 @@ class Objective:
         self.is_reduced = is_reduced  # whether the Gram matrix was summed in reduced precision
 
         penalty = problem.penalty(equation.alpha)
-        mean, self.spread, varies = feature_spreads(measured)
+        self.spreads = feature_spreads(measured)
+        mean, _, varies = self.spreads
         varies = varies if constant is None else varies & ~constant
         # The columns' lengths alone may show that H has a curvature as low as `expected_curvature`.
         squares, self.expected_curvature = self._squares_to_scale_by(varies, penalty)
@@ -155,16 +156,18 @@ class Objective:
 
     def _squares_to_scale_by(self, varies: Array, penalty: Array) -> tuple[Array, float]:
         """The sum of squares that each column's factor brings to 1, and `expected_curvature`."""
-        squares, n = self.spread + penalty, self.measured.n_rows
+        squares, n = self.spreads.spread + penalty, self.measured.n_rows
         if n > self.problem.rows.n_features:
             return squares, math.inf
         xp = HOST.xp
-        spread, varies, penalties = fetch(self.spread, varies, penalty)
+        spread, varies, penalties = fetch(self.spreads.spread, varies, penalty)
         ranked, largest_penalty = xp.sort(spread[varies]), float(xp.max(penalties))
         if not ranked.size:
             return squares, math.inf
         if ranked[ranked.size // 2] <= STRONG_PENALTY * largest_penalty:
-            return self.xp.maximum(self.spread, _shared_squares(ranked, n)) + penalty, math.inf
+            return self.xp.maximum(
+                self.spreads.spread, _shared_squares(ranked, n)
+            ) + penalty, math.inf
         # Without a strong penalty, wide data gets one scale for all columns. Descent then never
         # leaves the row space of X, and so ends at the least norm.
         common = float(xp.mean(ranked)) + largest_penalty

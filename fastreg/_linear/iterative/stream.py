@@ -1,8 +1,9 @@
 """`partial_fit`: an exact update of a QR factor if features are few, and else averaged SGD."""
 
+import math
 from dataclasses import replace
 
-from ..._backend import move
+from ..._backend import move, ops
 from ..._data.missing import NoWeightError
 from .. import direct, qr
 from ..problem import LeastSquaresProblem
@@ -34,18 +35,31 @@ def add_batch(
     is_cheap = is_cheap and direct.fits_in_memory(rows.n_features, rows.device, direct.QR_COPIES)
     is_exact = holds_all_rows and is_cheap and rate is None and size is None
     try:
-        known = qr.measure_batch(problem) if is_exact else None
-        new = NewRows(seen, measure_columns(problem, alpha, known), alpha)
+        if is_exact:
+            with rows.preparing_for(rows.n_features):
+                return _exactly(seen, factor, problem, alpha)
+        new = NewRows(seen, measure_columns(problem, alpha), alpha)
     except NoWeightError:
         if seen is None:
             raise
         fit = as_fit(move(seen, problem.device), problem.device.zeros(0))
         if not is_exact:
             return replace(fit, qr_factor=factor)
-        exact = direct.add_batch(factor, problem, alpha)
+        exact, _ = direct.add_batch(factor, problem, alpha)
         return replace(exact, losses=fit.losses, sgd_state=seen)
-    if not is_exact:
-        return averaged_sgd.descend(new, rate, size, settings.seed)
-    exact = direct.add_batch(factor, problem, alpha, known)
-    slopes = move(exact.coef, rows.device)
-    return replace(exact, losses=new.loss(slopes), sgd_state=new.state.ending_at(slopes))
+    return averaged_sgd.descend(new, rate, size, settings.seed)
+
+
+def _exactly(
+    seen: SGDState | None, factor: QRFactor | None, problem: LeastSquaresProblem, alpha: float
+) -> LinearFit:
+    """The exact fit of all rows. Its loss is J on the new rows, which their own factor gives."""
+    known = qr.measure_batch(problem)
+    measured = measure_columns(problem, alpha, known)
+    fit, batch = direct.add_batch(factor, problem, alpha, known)
+    assert batch is not None
+    state, xp = averaged_sgd.with_rows(seen, measured).ending_at(fit.coef), problem.device.xp
+    errors = batch.residual_norms(fit.coef, fit.intercept) / math.sqrt(measured.total_weight)
+    penalties = fit.coef * (math.sqrt(alpha) / math.sqrt(state.weight))
+    loss = xp.sum(errors * errors + ops.column_dots(penalties, penalties), keepdims=True) / 2
+    return replace(fit, losses=loss, sgd_state=state)

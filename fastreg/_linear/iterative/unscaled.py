@@ -6,7 +6,6 @@ from ..._backend import HOST, Array, fetch, move
 from ..equation import NormalEquation
 from ..statistics import SAFE_SQUARES
 from .objective import Coefficients, Objective
-from .scaling import feature_spreads
 
 
 class UnscaledObjective(Objective):
@@ -31,7 +30,7 @@ class UnscaledObjective(Objective):
     def _least_feature_curvature(self) -> float:
         """The least curvature along one slope, while the intercept makes up for its mean."""
         problem = self.problem
-        mean, spread, varies = feature_spreads(self.measured)
+        mean, spread, varies = self.spreads
         units, weight = self.scaling.factor[:, 0], self.measured.weight
         variance = (spread + problem.penalty(self.equation.alpha)) / weight * units * units
         variance, mean, varies = fetch(
