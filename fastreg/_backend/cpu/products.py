@@ -29,7 +29,12 @@ SMALL_BLOCK_ENTRIES = 1 << 15  # copying a smaller block costs less than the ext
 
 def _blas_can_read(X: np.ndarray) -> bool:
     """Whether X's rows or columns are contiguous, with no axis reversed."""
-    return X.itemsize in X.strides and min(X.strides) > 0
+    return X.flags.forc or (X.itemsize in X.strides and min(X.strides) > 0)
+
+
+def _product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """A @ B. For a small result only `dot` releases the GIL, but it copies a strided factor."""
+    return np.dot(A, B) if A.flags.forc and B.flags.forc else A @ B
 
 
 def _prefers_columns(X: np.ndarray) -> bool:
@@ -127,7 +132,7 @@ def _augment(
 def _self_product(A: np.ndarray) -> np.ndarray:
     if panels.beat_syrk(A):
         return panels.gram(A)
-    return (A.T @ A).astype(np.float64, copy=False)
+    return _product(A.T, A).astype(np.float64, copy=False)
 
 
 @products.gram.register
