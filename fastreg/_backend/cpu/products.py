@@ -22,7 +22,10 @@ NARROW_IF_SMALL = 16  # the same limit for a small block, which is transposed wi
 RUN_ENTRIES = 8192
 LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
 GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
+GEMV_PAIR_COLUMNS = 8  # from here on, two of them are faster than one gemm, which packs X
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
+# BLAS multiplies tiles of this many columns. A partial last tile costs more than a full one.
+TILE_WIDTH = 4
 HYPOT_ENTRIES = 256  # on more entries, one call of hypot takes longer than scaling and squaring
 SMALL_BLOCK_ENTRIES = 1 << 15  # copying a smaller block costs less than the extra calls to avoid it
 
@@ -33,8 +36,8 @@ def _blas_can_read(X: np.ndarray) -> bool:
 
 
 def _product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
-    """A @ B. For a small result only `dot` releases the GIL, but it copies a strided factor."""
-    return np.dot(A, B) if A.flags.forc and B.flags.forc else A @ B
+    """A @ B. For a small result only `dot` releases the GIL, but it would copy a strided B."""
+    return np.dot(A, B) if B.flags.forc else A @ B
 
 
 def _prefers_columns(X: np.ndarray) -> bool:
@@ -81,13 +84,18 @@ def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarra
 
 @products.transposed_times.register
 def _transposed_times(X: np.ndarray, P: Array) -> np.ndarray:
-    # Unlike matmul, dot releases the GIL for a small result too. But it copies strided arrays.
-    product = np.dot if X.flags.c_contiguous else np.matmul
-    k = P.shape[1]
-    by_gemv = k == 1 and X.shape[1] >= GEMV_MIN_COLUMNS and product is np.dot
-    if panels.suit(X) and k <= panels.COLUMNS and not (by_gemv and X.dtype == np.float64):
+    k, is_row_major = P.shape[1], X.flags.c_contiguous and X.dtype == np.float64
+    by_gemv = k == 1 and is_row_major and X.shape[1] >= GEMV_MIN_COLUMNS
+    if panels.suit(X) and k <= panels.COLUMNS and not by_gemv:
         return panels.product(P, X).T
-    return product(P.T, X).T
+    if (
+        k == 2
+        and is_row_major
+        and X.shape[1] >= GEMV_PAIR_COLUMNS
+        and X.size >= SMALL_BLOCK_ENTRIES
+    ):
+        return np.array([np.dot(column, X) for column in P.T]).T
+    return _product(P.T, X).T
 
 
 @products.times.register
@@ -116,13 +124,21 @@ def _column_norms(A: np.ndarray) -> np.ndarray:
 
 @products.augment.register
 def _augment(
-    X: np.ndarray, Y: Array, w: Array | None, shift: Array, y_shift: Array, dtype: Any = np.float64
+    X: np.ndarray,
+    Y: Array,
+    w: Array | None,
+    shift: Array,
+    y_shift: Array,
+    dtype: Any = np.float64,
+    is_padded: bool = False,
 ) -> np.ndarray:
+    """`is_padded` adds a last column of zeros."""
     m, d = X.shape
-    A = np.empty((m, 1 + d + Y.shape[1]), dtype, "F" if _prefers_columns(X) else "C")
-    A[:, 0] = 1
+    end = 1 + d + Y.shape[1]
+    A = np.empty((m, end + is_padded), dtype, "F" if _prefers_columns(X) else "C")
+    A[:, 0], A[:, end:] = 1, 0
     _subtract_into(A[:, 1 : 1 + d], X, shift)
-    _subtract_into(A[:, 1 + d :], Y, y_shift)
+    _subtract_into(A[:, 1 + d : end], Y, y_shift)
     if w is not None:
         A *= np.sqrt(w).astype(dtype, copy=False)[:, None]
     return A
@@ -139,15 +155,17 @@ def _self_product(A: np.ndarray) -> np.ndarray:
 def _gram(
     X: np.ndarray, Y: Array, w: Array, shift: Array, y_shift: Array, reduced: bool = False
 ) -> Gram:
-    d = X.shape[1]
+    d, k = X.shape[1], Y.shape[1]
     dtype = np.float32 if reduced else np.float64
     is_shifted = shift is not None
     if not is_shifted:
         shift = np.zeros(d)
-    if (_prefers_columns(X) or X.size < SMALL_BLOCK_ENTRIES) and Y.shape[1] <= FEW_TARGETS:
+    if (_prefers_columns(X) or X.size < SMALL_BLOCK_ENTRIES) and k <= FEW_TARGETS:
         # Copying is cheap here, so multiply all of √w · [1, X - shift, Y - y_shift] by itself.
-        G = _self_product(_augment(X, Y, w, shift, y_shift, dtype))
-        return Gram(G[: 1 + d, : 1 + d], G[: 1 + d, 1 + d :], G.diagonal()[1 + d :].copy())
+        p, end = 1 + d, 1 + d + k
+        is_padded = (end + 1) % TILE_WIDTH == 0 and not panels.suit(X)
+        G = _self_product(_augment(X, Y, w, shift, y_shift, dtype, is_padded))
+        return Gram(G[:p, :p], G[:p, p:end], G.diagonal()[p:end].copy())
 
     # Otherwise keep X apart from Z = √w · [1, Y - y_shift], and copy X only if it must change.
     Z = _augment(X[:, :0], Y, w, shift[:0], y_shift, dtype)
