@@ -21,8 +21,7 @@ NARROW_IF_SMALL = 16  # the same limit for a small block, which is transposed wi
 # shorter runs into a buffer of this size, which can take ten times as long as the subtraction.
 RUN_ENTRIES = 8192
 LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
-GEMV_MIN_COLUMNS = 16  # from here on, one matrix-vector product (gemv) is faster than panels
-GEMV_PAIR_COLUMNS = 8  # from here on, two of them are faster than one gemm, which packs X
+GEMV_MIN_COLUMNS = 16  # from here on, matrix-vector products (gemv) are faster than a thin gemm
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
 # BLAS multiplies tiles of this many columns. A partial last tile costs more than a full one.
 TILE_WIDTH = 4
@@ -84,16 +83,11 @@ def _subtract_into(out: np.ndarray, X: np.ndarray, row: np.ndarray) -> np.ndarra
 
 @products.transposed_times.register
 def _transposed_times(X: np.ndarray, P: Array) -> np.ndarray:
-    k, is_row_major = P.shape[1], X.flags.c_contiguous and X.dtype == np.float64
-    by_gemv = k == 1 and is_row_major and X.shape[1] >= GEMV_MIN_COLUMNS
-    if panels.suit(X) and k <= panels.COLUMNS and not by_gemv:
+    k = P.shape[1]
+    suits_gemv = X.flags.c_contiguous and X.dtype == np.float64 and X.shape[1] >= GEMV_MIN_COLUMNS
+    if panels.suit(X) and k <= panels.COLUMNS and not (k == 1 and suits_gemv):
         return panels.product(P, X).T
-    if (
-        k == 2
-        and is_row_major
-        and X.shape[1] >= GEMV_PAIR_COLUMNS
-        and X.size >= SMALL_BLOCK_ENTRIES
-    ):
+    if k == 2 and suits_gemv and X.size >= SMALL_BLOCK_ENTRIES:
         return np.array([np.dot(column, X) for column in P.T]).T
     return _product(P.T, X).T
 
