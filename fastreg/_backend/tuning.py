@@ -197,7 +197,7 @@ class Tuning:
 CPU = Tuning(
     block_bytes=(1 << 21, 1 << 23),
     piece_entries=1 << 17,
-    double_double_entries=1 << 16,
+    double_double_entries=1 << 17,
     host_algebra_size=0,
     steps_per_check=1,
     upfront_hessian_features=128,

@@ -99,7 +99,7 @@ def _times(X: np.ndarray, V: Array) -> np.ndarray:
         return panels.times(X, V)
     if V.size == X.shape[1] == 1:  # np.dot would give 0 for NaN · 0, and so hide a NaN in X
         return X * V if V.ndim == 2 else X[:, 0] * V
-    return np.dot(X, V) if X.flags.c_contiguous else X @ V
+    return np.dot(X, V) if X.flags.forc else X @ V
 
 
 @products.column_squares.register

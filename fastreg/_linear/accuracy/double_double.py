@@ -63,26 +63,42 @@ def _sum_on_grid(terms: Pair, grid: Array, add_up: Callable[[Array], Array]) -> 
     return two_sum(add_up(leading), add_up((terms.high - leading) + terms.low))
 
 
-def _sum(terms: Pair, axis: int) -> Pair:
+def _sum(terms: Pair) -> Pair:
     xp = namespace(terms.high)
-    grid = GRID_MARGIN * xp.sum(xp.abs(terms.high), axis=axis, keepdims=True)
-    return _sum_on_grid(terms, grid, lambda x: xp.sum(x, axis=axis))
+    return _sum_on_grid(terms, GRID_MARGIN * xp.sum(xp.abs(terms.high)), xp.sum)
 
 
 class _DenseTerms:
     """The matrix [1, X] for a dense X, with its products with a double-double vector."""
 
     def __init__(self, X: Array) -> None:
-        device = device_of(X)
-        self.transposed = device.xp.concat([device.ones((1, X.shape[0])), ops.as_float64(X).T])
-        self.halves = _split(self.transposed)
+        self.device = device = device_of(X)
+        transposed = device.ones((1 + X.shape[1], X.shape[0]))
+        transposed[1:, :] = ops.as_float64(X).T
+        self.parts = transposed, *_split(transposed), abs(transposed)
+
+    def _product(self, v: Pair, A: Array, A1: Array, A2: Array, abs_A: Array) -> Pair:
+        """Return A @ v, for A with the halves A1 and A2.
+
+        It joins `_times` and `_sum_on_grid`, and leaves every sum to a matrix-vector product.
+        """
+        (v1, v2), ones = _split(v.high), self.device.ones(A.shape[1])
+        grid = GRID_MARGIN * ops.times(abs_A, abs(v.high))[:, None]
+        leading = A * v.high
+        leading += grid
+        leading -= grid
+        rest = A1 * v1
+        rest -= leading
+        rest += A1 * v2
+        rest += A2 * v1
+        low = ops.times(rest, ones) + ops.times(A2, v2) + ops.times(A, v.low)
+        return two_sum(ops.times(leading, ones), low)
 
     def times(self, v: Pair) -> Pair:
-        column = Pair(v.high[:, None], v.low[:, None])
-        return _sum(_times(self.transposed, column, self.halves), axis=0)
+        return self._product(v, *(part.T for part in self.parts))
 
     def transposed_times(self, r: Pair) -> Pair:
-        return _sum(_times(self.transposed, r, self.halves), axis=1)
+        return self._product(r, *self.parts)
 
 
 class _SparseTerms:
@@ -113,7 +129,7 @@ class _SparseTerms:
         return plus(self._product(v.at(slice(1, None)), transposed=False), v.at(0))
 
     def transposed_times(self, r: Pair) -> Pair:
-        xp, total, Xtr = self.device.xp, _sum(r, axis=0), self._product(r, transposed=True)
+        xp, total, Xtr = self.device.xp, _sum(r), self._product(r, transposed=True)
         return Pair(xp.concat([total.high[None], Xtr.high]), xp.concat([total.low[None], Xtr.low]))
 
 
