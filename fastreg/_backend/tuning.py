@@ -12,6 +12,8 @@ their kernel weights. A query's *window* is the set of rows that it gives weight
 import math
 from dataclasses import dataclass, replace
 
+from numpy.lib.introspect import opt_func_info
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
@@ -301,5 +303,16 @@ OTHER = replace(
     prefix_piece_rows=1 << 17,
     prefix_queries=1 << 19,
 )
+
+
+def _has_vectorised_exp() -> bool:
+    """Whether NumPy's float64 `exp` uses AVX-512. Otherwise it takes one number at a time."""
+    target = opt_func_info("^exp$").get("exp", {}).get("dd", {}).get("current", "")
+    return "AVX512" in target or "X86_V4" in target
+
+
+# A pair in a tile then takes three times as long, so the linear-time methods pay sooner.
+if not _has_vectorised_exp():
+    CPU = replace(CPU, tile_pair=5.0, scan_row_pairs=40)
 
 RECORDS = {"cpu": CPU, "cuda": CUDA, "other": OTHER}  # by `Device.kind`

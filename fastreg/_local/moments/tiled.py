@@ -84,9 +84,10 @@ def at_bandwidths(problem: LocalProblem, Q: Array, multiples: list[float] | None
 def _group_size(problem: LocalProblem, n_queries: int) -> int:
     least = MIN_COMPACT_GROUP if problem.kernel.is_compact else MIN_GROUP
     size = min(max(least, QUERIES_PER_SUM * problem.n_sums, n_queries // ENOUGH_GROUPS), MAX_GROUP)
-    if n_queries * problem.n_rows > 2 * GROUP_PAIRS:  # enough work for two threads, at least
+    size = max(size, min(GROUP_PAIRS // problem.n_rows, MAX_GROUP_OF_FEW_ROWS))
+    if n_queries * problem.n_rows > 2 * problem.device.tuning.threaded_entries:  # for two threads
         size = min(size, max(MIN_THREAD_GROUP, math.ceil(n_queries / 2)))
-    return max(size, min(GROUP_PAIRS // problem.n_rows, MAX_GROUP_OF_FEW_ROWS))
+    return size
 
 
 def _typical_radius(problem: LocalProblem, Q: Array) -> float:
