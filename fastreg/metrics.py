@@ -198,20 +198,23 @@ def _moments(rows: Rows, correlate: bool, units: Array | None = None) -> _Moment
     origins = _in_units(X[top : top + 1, :], Y[top : top + 1, :], units)
 
     def block_sums(block: Block, units: Array, a0: Array, b0: Array) -> _Sums:
-        device = device_of(block.Y)
         a, b = _in_units(block.X, block.Y, units)
-        w = device.ones(a.shape[0]) if block.w is None else block.w / heaviest
+        w = None if block.w is None else block.w / heaviest
+
+        def total(u: Array) -> Array:
+            return ops.column_sums(u) if w is None else w @ u
 
         def product(u: Array, v: Array) -> Array:
-            return ops.column_dots(u, v if block.w is None else v * w[:, None])
+            return ops.column_dots(u, v if w is None else v * w[:, None])
 
         error = a - b
         a = a - a0
-        sums = (device.xp.sum(w), product(error, error), w @ a, product(a, a))
+        weight = float(a.shape[0]) if w is None else device_of(w).xp.sum(w)
+        sums = (weight, product(error, error), total(a), product(a, a))
         if not correlate:
             return _Sums(*sums)
         b = b - b0
-        return _Sums(*sums, w @ b, product(b, b), product(a, b))
+        return _Sums(*sums, total(b), product(b, b), product(a, b))
 
     weight, *totals = rows.reduce(block_sums, units, *origins)
     squared_error, a, aa, b, bb, ab = (total / (weight + TINY) for total in totals)

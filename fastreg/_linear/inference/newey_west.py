@@ -73,13 +73,19 @@ def _block_sums(lags: int, block: Block, measured: RowResiduals, e: Array) -> tu
 
 
 def _window_sums(scores: Array, lags: int) -> Array:
-    """(rows + lags, columns): the sum over each window of lags + 1 rows that holds any row."""
-    if not lags:
-        return scores
-    device, (m, width) = device_of(scores), scores.shape
-    padded = [device.zeros((lags + 1, width)), scores, device.zeros((lags, width))]
-    running = device.xp.cumulative_sum(device.xp.concat(padded), axis=0)
-    return running[lags + 1 :, :] - running[: m + lags, :]
+    """(rows + lags, columns): the sum over each window of lags + 1 rows that holds any row.
+
+    The windows grow from one row, by doubling and by single rows, as the bits of their length say.
+    """
+    device = device_of(scores)
+    zeros = device.zeros((lags, scores.shape[1]))
+    sums = padded = device.xp.concat([zeros, scores, zeros])
+    length = 1
+    for bit in f"{lags + 1:b}"[1:]:
+        sums, length = sums[:-length, :] + sums[length:, :], 2 * length
+        if bit == "1":
+            sums, length = sums[:-1, :] + padded[length:, :], length + 1
+    return sums
 
 
 def _rows_from(A: Array, start: int) -> Array:
