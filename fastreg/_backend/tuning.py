@@ -27,7 +27,7 @@ class Tuning:
     # The most entries in a temporary that is far wider than X, such as predictions for many alphas.
     # A block is cut into pieces of fewer rows to stay within it.
     piece_entries: int
-    # The entries of X that double-double sums take at a time. They need some ten temporaries.
+    # The entries of X that double-double sums take at a time. They need eight temporaries.
     double_double_entries: int
     # The most bytes in a block on the host, even if a solver asks for more rows.
     max_block_bytes: int = 1 << 26
@@ -283,7 +283,7 @@ CUDA = Tuning(
 )
 
 # Any other library's device, such as PyTorch's. It runs the portable code in large batches, which
-# suit a GPU. But it may be a CPU, so it keeps a CPU's costs and assumes less memory than CUDA.
+# suit a GPU. But it may be a CPU, so it keeps a fast CPU's costs and assumes less memory.
 OTHER = replace(
     CPU,
     block_bytes=(1 << 20, 1 << 28),
@@ -311,7 +311,7 @@ def _has_vectorised_exp() -> bool:
     return "AVX512" in target or "X86_V4" in target
 
 
-# A pair in a tile then takes three times as long, so the linear-time methods pay sooner.
+# Without a vectorised `exp`, tiles take three times as long, so other stages are chosen sooner.
 if not _has_vectorised_exp():
     CPU = replace(CPU, tile_pair=5.0, scan_row_pairs=40)
 

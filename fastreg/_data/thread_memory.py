@@ -44,3 +44,8 @@ def solve_within_budget(gram_size: int) -> bool:
 def block_rows(n_threads: int, width: float) -> int:
     """Return the most rows of `width` entries that each thread's block may have."""
     return int(HOST.tuning.thread_budget_bytes / (BUDGET_PER_BLOCK_BYTE * 8 * n_threads * width))
+
+
+def piece_rows(width: float, copies: int) -> int:
+    """Return the most rows of `width` entries of which every core may hold this many copies."""
+    return int(HOST.tuning.thread_budget_bytes / (8 * copies * blas.CORES * width))

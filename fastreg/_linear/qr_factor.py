@@ -53,7 +53,7 @@ class QRFactor:
         return replace(self, R=R, Qty=Qty, shift=shift, y_shift=y_shift)
 
     def residual_norms(self, slopes: Array, intercept: Array) -> Array:
-        """Return the length of each target's weighted residuals under any model, without a pass."""
+        """Return the length of each target's weighted residuals. R must include no penalty."""
         xp = device_of(slopes).xp
         at_shift = intercept + self.shift @ slopes - self.y_shift
         coef = xp.concat([at_shift[None, :][: self.n_intercept, :], slopes])

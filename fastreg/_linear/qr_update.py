@@ -84,4 +84,6 @@ def _sum_if_known(a: float | None, b: float | None) -> float | None:
 def _merged_means(a: QRFactor, b: QRFactor) -> Array | None:
     if a.means is None or b.means is None or not (a.total_weight and b.total_weight):
         return None
+    if a.total_weight < b.total_weight:  # start from the heavier side, so that nothing cancels
+        return _merged_means(b, a)
     return a.means + (b.means - a.means) * (b.total_weight / (a.total_weight + b.total_weight))

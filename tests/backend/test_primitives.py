@@ -1,10 +1,13 @@
 """Each primitive, on every layout and backend, against the formula that it stands for."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 from fastreg._backend import HOST, fused, ops, to_host
+from fastreg._backend.arrays import column_norms
 from fastreg._backend.cpu import panels
 from fastreg._data import ArrayRows
 from fastreg._data.frames import ColumnMatrix
@@ -28,7 +31,9 @@ def layout(request):
     return (lambda X: strict.asarray(X, device=strict.Device("device1")),) * 2
 
 
-@pytest.mark.parametrize(("m", "d", "k"), [(1, 1, 1), (700, 9, 2), (1283, 3, 17), (1283, 70, 1)])
+@pytest.mark.parametrize(
+    ("m", "d", "k"), [(1, 1, 1), (700, 9, 2), (700, 5, 1), (1283, 3, 17), (1283, 70, 1)]
+)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("shifted", "weighted"), [(0, 0), (1, 0), (0, 1), (1, 1)])
 def test_the_augmented_gram_matrix(rng, layout, m, d, k, dtype, shifted, weighted):
@@ -62,6 +67,13 @@ def test_block_primitives(rng, layout, m, d):
             (ops.self_product(A), X.T @ X),
         ]:
             assert error(ops.dense(got), expected) < 1e-13
+
+
+@pytest.mark.parametrize("m", [0, 1, 9, 300])
+def test_column_norms_neither_overflow_nor_underflow(xp, rng, m):
+    A = -rng.random((m, 4)) * [1, 1e250, 1e-250, 0]
+    expected = [math.hypot(*column) for column in A.T]
+    np.testing.assert_allclose(to_host(column_norms(xp(A))), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("order", "CF")

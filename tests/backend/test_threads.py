@@ -1,12 +1,15 @@
 """Our threads and BLAS's: how many run, and what is left after a fit, a fork or Ctrl-C."""
 
 import contextlib
+import functools
+import gc
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -308,3 +311,37 @@ def test_threads_take_each_item_once_and_share_no_iterator(monkeypatch):
     threads.parallel_map(seen.append, range(30_000), True)
     assert sorted(seen) == list(range(30_000))  # only free-threaded Python can fail this
     assert len({id(share) for share in shares}) == 3
+
+
+def test_a_thread_that_cannot_start_leaves_none_running(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def start_only_one(thread):
+        if started:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    stopped = threading.Event()
+    monkeypatch.setattr(threading.Thread, "start", start_only_one)
+    with pytest.raises(RuntimeError, match="can't start"):
+        threads._side_by_side(stopped.wait, [60, 60, 60], stopped.set)
+    assert stopped.is_set() and started[0] not in threading.enumerate()
+
+
+@pytest.mark.parametrize("failing", [{0}, {2}, {0, 2}, {1, 2}])
+def test_failed_threads_do_not_keep_the_jobs_data_alive(failing):
+    def work(data, share):
+        if share in failing:
+            raise MemoryError
+
+    data = np.zeros(1)
+    job, alive = functools.partial(work, data), weakref.ref(data)
+    gc.disable()
+    try:
+        with contextlib.suppress(MemoryError):
+            threads._side_by_side(job, range(3), lambda: None)
+        del data, job
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -1,6 +1,7 @@
 """Linear fits against exact arithmetic, on the kinds of data that other libraries get wrong."""
 
 import itertools
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ import scipy.sparse
 
 from fastreg import LinearRegression, Ridge
 from fastreg._backend import to_host
+from fastreg._data import Block
+from fastreg._linear.accuracy import double_double
+from fastreg._linear.preprocessing import Preprocessor
 from tests.references import (
     DIRECT,
     SOLVERS,
@@ -257,3 +261,19 @@ def test_a_tiny_penalty_shares_dependent_columns_exactly(xp, rng, route, alpha):
     else:
         model = make(route, alpha).fit(xp(X), y)
     assert error(model.coef_, exact_fit(X, y, None, alpha)[0]) < tolerance(route)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csr_array])
+def test_double_double_sums_have_thirty_digits(rng, storage):
+    X = rng.normal(size=(60, 4)) * np.geomspace(1e-9, 1e9, 4) * np.geomspace(1e-3, 1e3, 60)[:, None]
+    high = rng.normal(size=(5, 1)) * np.geomspace(1e13, 1e-9, 5)[:, None]
+    low, A = high * rng.normal(size=(5, 1)) * 1e-17, np.c_[np.ones(60), X]
+    Y = A @ high  # so the residuals are only its rounding
+    unshifted = Preprocessor(np.zeros(4), np.zeros(1))
+    block, coef = Block(storage(X), Y), double_double.Pair(high, low)
+    got = double_double._sums_of_block(block, unshifted, coef).Xtr
+
+    exact = np.vectorize(Fraction)
+    expected = exact(A).T @ (exact(Y) - exact(A) @ (exact(high) + exact(low)))
+    errors = abs(exact(got.high) + exact(got.low) - expected)
+    assert (errors < 1e-30 * (abs(A).T @ abs(A) @ abs(high))).all()

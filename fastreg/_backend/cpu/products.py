@@ -23,7 +23,8 @@ RUN_ENTRIES = 8192
 LONG_BLOCK_ROWS = 512  # in a shorter block, checking for a shift of zero does not save time
 GEMV_MIN_COLUMNS = 16  # from here on, matrix-vector products (gemv) are faster than a thin gemm
 FEW_TARGETS = 16  # up to here, computing Y'Y along with X'X costs less than a separate product
-# BLAS multiplies tiles of this many columns. A partial last tile costs more than a full one.
+# BLAS multiplies tiles of this many columns. A last tile that lacks just one column takes longer
+# than a full one, so it is filled with zeros. Filling a smaller one gains nothing.
 TILE_WIDTH = 4
 HYPOT_ENTRIES = 256  # on more entries, one call of hypot takes longer than scaling and squaring
 SMALL_BLOCK_ENTRIES = 1 << 15  # copying a smaller block costs less than the extra calls to avoid it
@@ -126,7 +127,7 @@ def _augment(
     dtype: Any = np.float64,
     is_padded: bool = False,
 ) -> np.ndarray:
-    """`is_padded` adds a last column of zeros."""
+    """√w · [1, X - shift, Y - y_shift], and if `is_padded`, a column of zeros for `TILE_WIDTH`."""
     m, d = X.shape
     end = 1 + d + Y.shape[1]
     A = np.empty((m, end + is_padded), dtype, "F" if _prefers_columns(X) else "C")

@@ -75,12 +75,13 @@ def _side_by_side(
         results[0] = work(shares[0])
         for thread in threads:
             thread.join()
+        if errors:
+            raise errors[0]
     except BaseException:
         stop()
         _wait_after_failure(threads)
+        errors.clear()  # their tracebacks hold this list, and would keep the job's data alive
         raise
-    if errors:
-        raise errors.pop(0)
     return results
 
 

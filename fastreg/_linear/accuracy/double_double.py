@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._backend import Array, device_of, is_sparse, namespace, ops
-from ..._data import Block, reduce_pieces
+from ..._data import Block, reduce_pieces, thread_memory
 from ..equation import NormalEquation
 from ..preprocessing import Preprocessor
 
 SPLITTER = 2.0**27 + 1  # Veltkamp's constant, which splits a float64 into halves of 26 bits
 GRID_MARGIN = 4  # a grid this many times the sum of |terms| leaves room for every partial sum
+COPIES = 8  # the temporaries that a piece of X needs, each of its own size
 MIN_PIECE_ROWS = 16  # with fewer, merging the pieces' sums would cost as much as making them
 
 
@@ -80,7 +81,8 @@ class _DenseTerms:
     def _product(self, v: Pair, A: Array, A1: Array, A2: Array, abs_A: Array) -> Pair:
         """Return A @ v, for A with the halves A1 and A2.
 
-        It joins `_times` and `_sum_on_grid`, and leaves every sum to a matrix-vector product.
+        As in `_sum_on_grid`, the products' `leading` bits add up exactly. Products of halves are
+        exact, and give the `rest`. That is below the grid's last bit, so float64 may round it.
         """
         (v1, v2), ones = _split(v.high), self.device.ones(A.shape[1])
         grid = GRID_MARGIN * ops.times(abs_A, abs(v.high))[:, None]
@@ -159,11 +161,13 @@ def _sums_of_piece(piece: Block, preprocessor: Preprocessor, coef: Pair) -> _Res
 
 
 def _sums_of_block(block: Block, preprocessor: Preprocessor, coef: Pair) -> _ResidualSums:
-    """Work in small pieces, since each entry of X needs some ten temporaries."""
+    """Work in small pieces, since each entry of X needs several temporaries."""
     device, (n, d) = device_of(block.Y), block.X.shape
     width = block.X.nnz // n if is_sparse(block.X) else d
     entries = device.affordable(device.tuning.double_double_entries)
     height = max(MIN_PIECE_ROWS, entries // (width + 1))
+    if device.is_host:  # each thread holds its own temporaries
+        height = min(height, max(MIN_PIECE_ROWS, thread_memory.piece_rows(width + 1, COPIES)))
     return reduce_pieces(_sums_of_piece, block, height, preprocessor, coef, merge=_merge)
 
 

@@ -75,7 +75,7 @@ def _block_sums(lags: int, block: Block, measured: RowResiduals, e: Array) -> tu
 def _window_sums(scores: Array, lags: int) -> Array:
     """(rows + lags, columns): the sum over each window of lags + 1 rows that holds any row.
 
-    The windows grow from one row, by doubling and by single rows, as the bits of their length say.
+    Windows start at one row. Each further bit of lags + 1 doubles them, and a 1 adds another row.
     """
     device = device_of(scores)
     zeros = device.zeros((lags, scores.shape[1]))

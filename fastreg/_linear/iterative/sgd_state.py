@@ -28,13 +28,15 @@ class SGDState:
     def with_moments_of(self, other: "SGDState") -> "SGDState":
         """This state, with the means and deviations of its own rows and the other's together."""
         xp, weight = namespace(self.mean), self.weight + other.weight
-        share, gap = other.weight / weight, other.mean - self.mean
-        within = xp.hypot(self.deviation * (1 - share) ** 0.5, other.deviation * share**0.5)
+        # Start from the heavier side's means, so that nothing cancels if the other's are huge.
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        share, gap = light.weight / weight, light.mean - heavy.mean
+        within = xp.hypot(heavy.deviation * (1 - share) ** 0.5, light.deviation * share**0.5)
         return replace(
             self,
             weight=weight,
             n_rows=self.n_rows + other.n_rows,
-            mean=self.mean + share * gap,
+            mean=heavy.mean + share * gap,
             deviation=xp.hypot(within, gap * (share * (1 - share)) ** 0.5),
-            y_mean=self.y_mean + share * (other.y_mean - self.y_mean),
+            y_mean=heavy.y_mean + share * (light.y_mean - heavy.y_mean),
         )

@@ -94,7 +94,7 @@ def test_covariances_and_tests_match_statsmodels(xp, small_blocks, rng, kind, in
         assert test.df == (theirs.df_num, theirs.df_denom)
 
 
-@pytest.mark.parametrize("lags", [0, 1, 400, None])
+@pytest.mark.parametrize("lags", [0, 1, 2, 6, 400, None])
 def test_newey_west_errors_hold_for_lags_shorter_and_longer_than_a_block(
     xp, small_blocks, rng, lags
 ):

@@ -170,11 +170,16 @@ class TestPartialFit:
         y = X @ [1, -2, 3, -2] + rng.normal(size=200_000)
         assert self.excess(GDRegressor(random_state=0).partial_fit(X, y), X, y) < 0.01
 
-    def test_the_history_holds_each_batchs_objective(self, rng):
-        X, y = noisy_problem(rng, 200, 3)
-        w = rng.random(200)
-        model = self.stream(X, y, 200, w, alpha=2.0)
-        assert model.loss_history_ == pytest.approx([loss(X, y, *fitted(model), w, 2.0)])
+    @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"batch_size": 20}])
+    def test_the_history_holds_each_batchs_objective(self, xp, rng, options):
+        X, Y = noisy_problem(rng, 3500, 3, targets=2)
+        X, w = X + np.linspace(0, 5, 3500)[:, None], rng.random(3500)
+        model = GDRegressor(alpha=2.0, random_state=0, **options)
+        for rows in (slice(0, 200), slice(200, 201), slice(201, 3500)):
+            model.partial_fit(xp(X[rows]), xp(Y[rows]), xp(w[rows]))
+            share = w[rows].sum() / w[: rows.stop].sum()  # of the penalty
+            expected = loss(X[rows], Y[rows], *fitted(model), w[rows], 2.0 * share)
+            assert to_host(model.loss_history_)[-1] == pytest.approx(expected, rel=1e-10)
 
     def test_sparse_batches_take_the_dense_steps(self, rng):
         X, y = noisy_problem(rng, 600, 4)
@@ -273,3 +278,13 @@ def test_a_large_descent_meets_its_tolerance_whichever_precision_it_takes(rng, t
     assert np.linalg.norm(model.coef_ - slopes) < 1e-6 * np.linalg.norm(slopes)
     least = (np.sum((targets - centred @ slopes) ** 2) + 3 * slopes @ slopes) / (2 * len(X))
     assert model.loss_history_[-1] == pytest.approx(least, rel=1e-4)
+
+
+def test_light_rows_of_huge_values_cost_later_batches_no_digits(rng):
+    X = rng.normal(size=(50, 1))
+    model = GDRegressor(random_state=0)
+    model.partial_fit(1e15 * X, 1.7e15 * X[:, 0] + 1, np.full(50, 1e-30))
+    model.partial_fit(X, 1.7 * X[:, 0] + 1)
+    model.set_params(learning_rate=1e-9).partial_fit(X, 1.7 * X[:, 0] + 1)
+    assert model.intercept_ == pytest.approx(1, abs=1e-12)
+    assert model.loss_history_[1:].max() < 1e-25
