@@ -1,5 +1,6 @@
 """The Cholesky factor of a principal submatrix, updated as a few indices join or leave it."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,11 @@ MIN_UPDATED_SIZE = 128  # a smaller matrix is faster to factorise again than to 
 MAX_CHANGED_SHARE = 0.125  # so is one in which a larger share of the indices has changed
 DAMPING_GROWTH = 16  # after a failed factorisation; less would take more attempts
 QR_BLOCK = 16  # LAPACK's block size
+
+
+def _substitute(U: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solve U'U x = b."""
+    return blas.dtrsv(U, blas.dtrsv(U, b, trans=1))
 
 
 class UpdatedCholesky:
@@ -28,11 +34,12 @@ class UpdatedCholesky:
         """
         if not (len(chosen) >= MIN_UPDATED_SIZE and self._update(chosen)):
             self._factorize(chosen, damping)
+            return functools.partial(_substitute, self.U)
         U, positions = self.U, np.searchsorted(chosen, self.order)
 
         def solve(b: np.ndarray) -> np.ndarray:
             x = np.empty_like(b)
-            x[positions] = blas.dtrsv(U, blas.dtrsv(U, b[positions], trans=1))
+            x[positions] = _substitute(U, b[positions])
             return x
 
         return solve
@@ -40,9 +47,9 @@ class UpdatedCholesky:
     def _factorize(self, chosen: np.ndarray, damping: float) -> None:
         """Factorise from scratch, raising the damping until the matrix is positive definite."""
         while damping <= 1:
-            S = self.H[chosen][:, chosen]
-            S.flat[:: len(S) + 1] += damping
-            U, failed = lapack.dpotrf(S, overwrite_a=True)
+            S = self.H.take(chosen, axis=0).take(chosen, axis=1)
+            S.ravel()[:: len(S) + 1] += damping
+            U, failed = lapack.dpotrf(S.T, overwrite_a=True)
             if not failed:
                 self.order, self.U, self.damping = chosen, U, damping
                 return
