@@ -4,7 +4,7 @@ Each of our threads holds a block and a result. If those exceed the budget, the 
 thread and leaves the cores to BLAS, whose threads all work on the same block and result.
 """
 
-from .._backend import HOST
+from .._backend import HOST, Device
 from .._backend.cpu import blas
 
 BUDGET_PER_BLOCK_BYTE = 4  # where the blocks' size is free, they take a quarter of the budget
@@ -46,6 +46,8 @@ def block_rows(n_threads: int, width: float) -> int:
     return int(HOST.tuning.thread_budget_bytes / (BUDGET_PER_BLOCK_BYTE * 8 * n_threads * width))
 
 
-def piece_rows(width: float, copies: int) -> int:
-    """Return the most rows of `width` entries of which every core may hold this many copies."""
-    return int(HOST.tuning.thread_budget_bytes / (8 * copies * blas.CORES * width))
+def piece_entries(device: Device, wanted: int, copies: int) -> int:
+    """Return up to `wanted` entries, of which each of the device's threads may hold the copies."""
+    if not device.is_host:
+        return device.affordable(wanted)
+    return min(wanted, HOST.tuning.thread_budget_bytes // (8 * copies * blas.CORES))

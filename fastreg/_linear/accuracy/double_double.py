@@ -164,10 +164,8 @@ def _sums_of_block(block: Block, preprocessor: Preprocessor, coef: Pair) -> _Res
     """Work in small pieces, since each entry of X needs several temporaries."""
     device, (n, d) = device_of(block.Y), block.X.shape
     width = block.X.nnz // n if is_sparse(block.X) else d
-    entries = device.affordable(device.tuning.double_double_entries)
+    entries = thread_memory.piece_entries(device, device.tuning.double_double_entries, COPIES)
     height = max(MIN_PIECE_ROWS, entries // (width + 1))
-    if device.is_host:  # each thread holds its own temporaries
-        height = min(height, max(MIN_PIECE_ROWS, thread_memory.piece_rows(width + 1, COPIES)))
     return reduce_pieces(_sums_of_piece, block, height, preprocessor, coef, merge=_merge)
 
 
