@@ -46,7 +46,7 @@ def block_rows(n_threads: int, width: float) -> int:
     return int(HOST.tuning.thread_budget_bytes / (BUDGET_PER_BLOCK_BYTE * 8 * n_threads * width))
 
 
-def piece_entries(device: Device, wanted: int, copies: int) -> int:
+def affordable_entries(device: Device, wanted: int, copies: int) -> int:
     """Return up to `wanted` entries, of which each of the device's threads may hold the copies."""
     if not device.is_host:
         return device.affordable(wanted)

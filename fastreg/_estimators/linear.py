@@ -89,7 +89,7 @@ class ExactModel(LinearModel):
             alphas = self._alphas(rows)
             with rows.preparing_for(rows.n_features):
                 problem = LeastSquaresProblem.of(rows, fit_intercept)
-                fit, _ = direct.add_batch(factor, problem, min(alphas))
+                fit = direct.add_batch(factor, problem, min(alphas))
             if self.positive and fit.qr_factor is not None:
                 fit = nonnegative.from_factor(fit.qr_factor, alphas)
             elif len(alphas) > 1:

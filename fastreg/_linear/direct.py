@@ -68,24 +68,16 @@ def wide_factor(problem: LeastSquaresProblem) -> QRFactor | None:
     return qr.by_householder(problem) if is_small and rows.n_features >= rows.n_rows else None
 
 
-def add_batch(
-    seen: QRFactor | None,
-    problem: LeastSquaresProblem,
-    alpha: float,
-    known: Measurements | None = None,
-) -> tuple[LinearFit, QRFactor | None]:
-    """Return the exact fit of the problem's rows together with the earlier ones in `seen`.
-
-    Also return the factor of the problem's rows alone, or None if they have no weight.
-    """
+def add_batch(seen: QRFactor | None, problem: LeastSquaresProblem, alpha: float) -> LinearFit:
+    """Return the exact fit of the problem's rows together with the earlier ones in `seen`."""
     require_memory(problem.rows.n_features, problem.rows.device, QR_COPIES)
     try:
-        batch = qr_update.factor_of_batch(problem, known)
+        batch = qr_update.factor_of_batch(problem)
     except NoWeightError:
         if seen is None:
             raise
-        return qr.solve(move(seen, problem.device), alpha), None
-    return qr.solve(batch if seen is None else qr_update.merge(seen, batch), alpha), batch
+        return qr.solve(move(seen, problem.device), alpha)
+    return qr.solve(qr_update.merge(seen, batch), alpha)
 
 
 def is_wide(rows: Rows) -> bool:

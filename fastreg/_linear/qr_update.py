@@ -42,8 +42,10 @@ def factor_of_batch(problem: LeastSquaresProblem, known: Measurements | None = N
     return replace(qr.from_cholesky(equation, factor), squared_weights=squared_weights)
 
 
-def merge(a: QRFactor, b: QRFactor) -> QRFactor:
-    """Return the factor of both sets of rows, on the device of `b`."""
+def merge(a: QRFactor | None, b: QRFactor) -> QRFactor:
+    """Return the factor of both sets of rows, on the device of `b`. None stands for no rows."""
+    if a is None:
+        return b
     device = device_of(b.R)
     xp, a = device.xp, move(a, device)
     if a.weight > b.weight:

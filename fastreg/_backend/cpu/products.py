@@ -5,6 +5,7 @@ With a thin factor that copy is most of the work, so several paths here avoid it
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,9 @@ def _blas_can_read(X: np.ndarray) -> bool:
     return X.flags.forc or (X.itemsize in X.strides and min(X.strides) > 0)
 
 
-def _product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
-    """A @ B. For a small result only `dot` releases the GIL, but it would copy a strided B."""
-    return np.dot(A, B) if B.flags.forc else A @ B
+def _product_for(X: np.ndarray) -> Callable[..., np.ndarray]:
+    """Only `dot` releases the GIL for a small result, but it would copy a strided X."""
+    return np.dot if X.flags.forc else np.matmul
 
 
 def _prefers_columns(X: np.ndarray) -> bool:
@@ -90,7 +91,7 @@ def _transposed_times(X: np.ndarray, P: Array) -> np.ndarray:
         return panels.product(P, X).T
     if k == 2 and suits_gemv and X.size >= SMALL_BLOCK_ENTRIES:
         return np.array([np.dot(column, X) for column in P.T]).T
-    return _product(P.T, X).T
+    return _product_for(X)(P.T, X).T
 
 
 @products.times.register
@@ -100,7 +101,7 @@ def _times(X: np.ndarray, V: Array) -> np.ndarray:
         return panels.times(X, V)
     if V.size == X.shape[1] == 1:  # np.dot would give 0 for NaN · 0, and so hide a NaN in X
         return X * V if V.ndim == 2 else X[:, 0] * V
-    return np.dot(X, V) if X.flags.forc else X @ V
+    return _product_for(X)(X, V)
 
 
 @products.column_squares.register
@@ -143,7 +144,7 @@ def _augment(
 def _self_product(A: np.ndarray) -> np.ndarray:
     if panels.beat_syrk(A):
         return panels.gram(A)
-    return _product(A.T, A).astype(np.float64, copy=False)
+    return _product_for(A)(A.T, A).astype(np.float64, copy=False)
 
 
 @products.gram.register

@@ -73,8 +73,8 @@ class _DenseTerms:
     """The matrix [1, X] for a dense X, with its products with a double-double vector."""
 
     def __init__(self, X: Array) -> None:
-        self.device = device = device_of(X)
-        transposed = device.ones((1 + X.shape[1], X.shape[0]))
+        self.device = device_of(X)
+        transposed = self.device.ones((1 + X.shape[1], X.shape[0]))
         transposed[1:, :] = ops.as_float64(X).T
         self.parts = transposed, *_split(transposed), abs(transposed)
 
@@ -164,7 +164,7 @@ def _sums_of_block(block: Block, preprocessor: Preprocessor, coef: Pair) -> _Res
     """Work in small pieces, since each entry of X needs several temporaries."""
     device, (n, d) = device_of(block.Y), block.X.shape
     width = block.X.nnz // n if is_sparse(block.X) else d
-    entries = thread_memory.piece_entries(device, device.tuning.double_double_entries, COPIES)
+    entries = thread_memory.affordable_entries(device, device.tuning.double_double_entries, COPIES)
     height = max(MIN_PIECE_ROWS, entries // (width + 1))
     return reduce_pieces(_sums_of_piece, block, height, preprocessor, coef, merge=_merge)
 

@@ -165,9 +165,8 @@ class Objective:
         if not ranked.size:
             return squares, math.inf
         if ranked[ranked.size // 2] <= STRONG_PENALTY * largest_penalty:
-            return self.xp.maximum(
-                self.spreads.spread, _shared_squares(ranked, n)
-            ) + penalty, math.inf
+            shared = _shared_squares(ranked, n)
+            return self.xp.maximum(self.spreads.spread, shared) + penalty, math.inf
         # Without a strong penalty, wide data gets one scale for all columns. Descent then never
         # leaves the row space of X, and so ends at the least norm.
         common = float(xp.mean(ranked)) + largest_penalty

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..._backend import move, ops
 from ..._data.missing import NoWeightError
-from .. import direct, qr
+from .. import direct, qr, qr_update
 from ..problem import LeastSquaresProblem
 from ..qr_factor import QRFactor
 from ..result import LinearFit
@@ -45,7 +45,7 @@ def add_batch(
         fit = as_fit(move(seen, problem.device), problem.device.zeros(0))
         if not is_exact:
             return replace(fit, qr_factor=factor)
-        exact, _ = direct.add_batch(factor, problem, alpha)
+        exact = direct.add_batch(factor, problem, alpha)
         return replace(exact, losses=fit.losses, sgd_state=seen)
     return averaged_sgd.descend(new, rate, size, settings.seed)
 
@@ -56,8 +56,8 @@ def _exactly(
     """The exact fit of all rows. Its loss is J on the new rows, which their own factor gives."""
     known = qr.measure_batch(problem)
     measured = measure_columns(problem, alpha, known)
-    fit, batch = direct.add_batch(factor, problem, alpha, known)
-    assert batch is not None
+    batch = qr_update.factor_of_batch(problem, known)
+    fit = qr.solve(qr_update.merge(factor, batch), alpha)
     state, xp = averaged_sgd.with_rows(seen, measured).ending_at(fit.coef), problem.device.xp
     errors = batch.residual_norms(fit.coef, fit.intercept) / math.sqrt(measured.total_weight)
     penalties = fit.coef * (math.sqrt(alpha) / math.sqrt(state.weight))
